@@ -1,0 +1,1 @@
+"""Dynamic decision networks: model, filter, plan, simulate and draw."""

@@ -1,0 +1,37 @@
+"""Array types, and the index arithmetic that several layers share."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+Sparse: TypeAlias = Any  # scipy.sparse.csr_array, which ships no type information
+
+
+def strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """How far one step along each axis moves in a flattened C-order array."""
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 2, -1, -1):
+        strides[axis] = strides[axis + 1] * shape[axis + 1]
+    return tuple(strides)
+
+
+def grid_offsets(sizes: list[int], strides: list[int]) -> Ints:
+    """The flat offset of every combination of positions along some axes, in C order."""
+    offsets = np.zeros(1, np.int64)
+    for size, stride in zip(sizes, strides, strict=True):
+        offsets = (offsets[:, None] + np.arange(size) * stride).ravel()
+    return offsets
+
+
+def grouped(keys: Ints) -> list[tuple[int, Ints]]:
+    """Each distinct key, in order, with the positions that hold it."""
+    if len(keys) <= 1:
+        return [(int(key), np.zeros(1, np.int64)) for key in keys]
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
+    return [(int(ordered[start]), order[start:stop]) for start, stop in zip(edges, edges[1:], strict=False)]

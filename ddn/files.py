@@ -1,0 +1,57 @@
+"""Reading and writing files so that errors name the file and nothing is left half-written."""
+
+import gzip
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from ddn.errors import DDNError, TooLargeError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MOST_FILE_BYTES = 512 * 2**20
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """A file's content, unpacked if its name ends in `.gz`."""
+    try:
+        with gzip.open(path) if Path(path).suffix.lower() == ".gz" else Path(path).open("rb") as file:
+            content = file.read(MOST_FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DDNError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if len(content) > MOST_FILE_BYTES:
+        raise TooLargeError(f"{path} is over the limit of {MOST_FILE_BYTES // 2**20} MB")
+    return content
+
+
+def read_text(path: PathLike) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DDNError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise DDNError(f"cannot write {path}: it is not a regular file")
+    scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
+    try:
+        scratch.touch(exist_ok=False)
+        try:
+            if target.exists():
+                shutil.copymode(target, scratch)
+            yield scratch
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise DDNError(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,0 +1,53 @@
+"""Opening and saving a model, in whichever format its name says."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ddn.errors import DDNError, located, unknown
+from ddn.files import PathLike
+from ddn.formats.model_file import read_model_file, write_model_file
+from ddn.network.network import DynamicDecisionNetwork
+
+_OWN_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def bundled_networks() -> dict[str, Path]:
+    """The example networks that ship with ddn, by name."""
+    package = Path(__file__).parent.parent
+    folder = package / "_networks" if (package / "_networks").is_dir() else package.parent / "networks"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load(model: PathLike, parameters: Mapping[str, float | str] | None = None) -> DynamicDecisionNetwork:
+    """Read and check a model file, a `.pomdp`, `.mdp` or `.pomdpx` file, or a bundled network by its name.
+
+    `parameters` gives other values to the model's named parameters, its discount or its horizon.
+    """
+    path = Path(model)
+    if not path.is_file():
+        bundled = bundled_networks()
+        if str(model) not in bundled:
+            hint = "" if path.suffix or len(path.parts) > 1 else f", and {unknown('bundled network', model, bundled)}"
+            raise DDNError(f"there is no file {model}{hint}")
+        path = bundled[str(model)]
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _OWN_SUFFIXES:
+        return read_model_file(path, parameters)
+    if suffix == ".pomdpx":
+        from ddn.formats.pomdpx import read_pomdpx as read
+    elif suffix in (".pomdp", ".mdp", ""):
+        from ddn.formats.cassandra import read_cassandra as read
+    else:
+        raise DDNError(f"{path}: a model's name ends in .yaml, .json, .pomdp, .mdp or .pomdpx (then .gz if packed)")
+    network = read(path)
+    with located(str(path)):
+        network = network.with_parameters(parameters) if parameters else network
+        network.compile()
+    return network
+
+
+def save(network: DynamicDecisionNetwork, path: PathLike) -> None:
+    """Write a model file, as YAML or JSON."""
+    if Path(path).suffix.lower() not in _OWN_SUFFIXES:
+        raise DDNError(f"cannot write {path}: a model is saved as .yaml or .json")
+    write_model_file(network, path)

@@ -1,0 +1,1 @@
+"""Beliefs, and the filters that update them."""

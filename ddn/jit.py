@@ -1,0 +1,38 @@
+"""Loops that start as plain Python and switch to numba once they have earned it."""
+
+import functools
+from collections.abc import Callable
+from typing import Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Python runs about this many inner iterations in the time that numba takes to load a cached kernel.
+INTERPRETED_WORK = 400_000
+
+
+class Kernel(Generic[P, R]):
+    """A self-contained function in numba's subset of Python. Call it as `kernel.sized(work)(...)`.
+
+    `work` is roughly the number of inner iterations. Small jobs are interpreted, so they never wait for
+    numba to load or compile. There is no fast-math, so both ways give the same numbers.
+    """
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        self._function = function
+        self._work = 0.0
+
+    def sized(self, work: float) -> Callable[P, R]:
+        self._work += work
+        return self._function if self._work < INTERPRETED_WORK else self._compiled
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[P, R]:
+        import numba
+
+        compiled: Callable[P, R]
+        try:
+            compiled = numba.njit(self._function, cache=True, nogil=True, error_model="numpy")
+        except RuntimeError:  # a read-only install with no writable cache folder
+            compiled = numba.njit(self._function, nogil=True, error_model="numpy")
+        return compiled

@@ -1,0 +1,1 @@
+"""What a network compiles to: immutable arrays, factored or tabular."""

@@ -1,0 +1,178 @@
+"""The compiled form of a network: validated, immutable, and still factored."""
+
+import hashlib
+import json
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import Protocol
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.errors import EvidenceError, unknown
+from ddn.model.table import Table
+from ddn.model.variables import ENDING, NO_READING, Space, Variable, base_name, next_name
+
+
+@dataclass(frozen=True)
+class Decision(Variable):
+    default: str | None = None
+
+
+@dataclass(frozen=True)
+class State(Variable):
+    """`initial` is over this slice's names; `transition` ends in the axis `next.<name>`."""
+
+    observed: bool
+    initial: Table
+    transition: Table
+
+
+@dataclass(frozen=True)
+class Sensor(Variable):
+    """`reading` is over decisions and `next.` names. A sensor that does not always read has NO_READING as
+    its last value."""
+
+    reading: Table
+
+    @property
+    def sometimes_silent(self) -> bool:
+        return self.values[-1] == NO_READING
+
+
+@dataclass(frozen=True)
+class Ending(Sensor):
+    """Endings act as one perfect sensor whose first value is NOT_ENDED. `worth` is by value."""
+
+    worth: tuple[float, ...]
+
+    @cached_property
+    def now(self) -> Table:
+        """The same table over this slice's names."""
+        return self.reading.renamed({axis: base_name(axis) for axis in self.reading.parents})
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A table's axes are named after states (`x`, `next.x`), decisions, sensors, or `step`.
+
+    The `step` axis counts phases: phase k lasts from step `phase_starts[k]` until the next begins.
+    Each `forbidden` table is 1 on a combination that may not be chosen.
+    """
+
+    name: str
+    description: str
+    states: tuple[State, ...]
+    decisions: tuple[Decision, ...]
+    sensors: tuple[Sensor, ...]
+    utilities: Mapping[str, Table]
+    final_utilities: Mapping[str, Table]
+    ending: Ending | None
+    forbidden: tuple[Table, ...]
+    discount: float
+    horizon: int | None
+    read_at_start: bool
+    phase_starts: tuple[int, ...]
+
+    def compile(self) -> "Model":
+        return self
+
+    @cached_property
+    def observed(self) -> tuple[State, ...]:
+        return tuple(state for state in self.states if state.observed)
+
+    @cached_property
+    def emitters(self) -> tuple[Sensor, ...]:
+        """The sensors, and the ending if there is one."""
+        return (*self.sensors, self.ending) if self.ending else self.sensors
+
+    @cached_property
+    def readables(self) -> tuple[Variable, ...]:
+        """Everything that a step reveals: observed variables, sensors, then the ending."""
+        return (*self.observed, *self.emitters)
+
+    @cached_property
+    def state_space(self) -> Space:
+        return Space(self.states)
+
+    @cached_property
+    def action_space(self) -> Space:
+        return Space(self.decisions)
+
+    @cached_property
+    def initial_order(self) -> tuple[State, ...]:
+        """The states, each after the parents of its initial table."""
+        return self._parents_first({state.name: (state, state.initial) for state in self.states})
+
+    @cached_property
+    def transition_order(self) -> tuple[State, ...]:
+        """The states, each after its parents in the next slice."""
+        return self._parents_first({next_name(state.name): (state, state.transition) for state in self.states})
+
+    @staticmethod
+    def _parents_first(nodes: dict[str, tuple[State, Table]]) -> tuple[State, ...]:
+        graph = {name: [axis for axis in table.parents if axis in nodes] for name, (_, table) in nodes.items()}
+        return tuple(nodes[name][0] for name in TopologicalSorter(graph).static_order())
+
+    def phase(self, step: int) -> int:
+        return bisect_right(self.phase_starts, step) - 1
+
+    def options(self, action: Mapping[str, object] | str | None = None) -> list[int]:
+        """The position of each decision's option. A decision that is left out takes its default."""
+        names = [decision.name for decision in self.decisions]
+        if action is not None and not isinstance(action, Mapping):
+            if len(names) != 1:
+                raise EvidenceError(f"give the action as {{decision: option}}; the decisions are {names}")
+            action = {names[0]: action}
+        action = action or {}
+        for name in action.keys() - set(names):
+            raise EvidenceError(unknown("decision", name, names))
+        positions = []
+        for decision in self.decisions:
+            option = decision.default if action.get(decision.name) is None else action[decision.name]
+            if option is None:
+                raise EvidenceError(f"{decision.name} has no default, so its option must be given")
+            positions.append(decision.index(option))
+        return positions
+
+    @cached_property
+    def start_options(self) -> list[int]:
+        """The options under which sensors read before the first decision: the defaults, where there are any."""
+        return [0 if each.default is None else each.index(each.default) for each in self.decisions]
+
+    def tables(self) -> Iterator[tuple[str, Table]]:
+        for state in self.states:
+            yield state.name, state.initial
+            yield next_name(state.name), state.transition
+        yield from ((sensor.name, sensor.reading) for sensor in self.emitters)
+        yield from ((f"utility {name}", table) for name, table in self.utilities.items())
+        yield from ((f"final utility {name}", table) for name, table in self.final_utilities.items())
+        yield from (("forbidden", table) for table in self.forbidden)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that a policy depends on. Saved policies hold it, so its recipe is part of their format."""
+        variables = [(each.name, list(each.values)) for each in (*self.states, *self.decisions, *self.emitters)]
+        settings = [self.discount, self.horizon, self.read_at_start, self.phase_starts]
+        endings = {ENDING: self.ending.worth if self.ending else None}
+        observed = [state.name for state in self.observed]
+        digest = hashlib.sha256(json.dumps([variables, observed, settings, endings]).encode())
+        for name, table in self.tables():
+            digest.update(json.dumps([name, table.axes]).encode())
+            digest.update(table.keys.astype("<i8").tobytes())
+            digest.update(_without_rounding_noise(table.weights).astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+class Compilable(Protocol):
+    """A network, or a model that is already compiled."""
+
+    def compile(self) -> Model: ...
+
+
+def _without_rounding_noise(numbers: Floats) -> Floats:
+    mantissas, exponents = np.frexp(numbers)
+    return np.asarray(np.ldexp(np.round(mantissas * 2.0**32), exponents - 32))

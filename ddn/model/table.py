@@ -1,0 +1,118 @@
+"""The one form that every table of a compiled model takes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints, strides_of
+from ddn.errors import TooLargeError
+
+MOST_CELLS = 50_000_000
+# Files round to six decimals, so a sum this close to one is accepted and rescaled.
+SUM_TOLERANCE = 1e-5
+_DENSE_LOOKUP_CELLS = 1_000_000
+
+Assignment = Mapping[str, Ints | int]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A function of named discrete axes, stored as its nonzero cells.
+
+    `keys` holds the cells' C-order indices, ascending. In a table of probabilities the last axis is the
+    variable itself and each combination of the others is a row.
+    """
+
+    axes: tuple[str, ...]
+    shape: tuple[int, ...]
+    keys: Ints
+    weights: Floats
+
+    def __post_init__(self) -> None:
+        self.keys.flags.writeable = self.weights.flags.writeable = False
+
+    def __deepcopy__(self, memo: object) -> "Table":
+        return self
+
+    @classmethod
+    def from_dense(cls, axes: tuple[str, ...], array: Floats) -> "Table":
+        keys = np.flatnonzero(array)
+        return cls(axes, array.shape, keys, array.ravel()[keys].astype(np.float64))
+
+    @classmethod
+    def from_cells(cls, axes: tuple[str, ...], shape: tuple[int, ...], keys: Ints, weights: Floats) -> "Table":
+        """From distinct cells in any order."""
+        order = np.argsort(keys, kind="stable")
+        order = order[weights[order] != 0]
+        return cls(axes, shape, keys[order].astype(np.int64), weights[order].astype(np.float64))
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return self.axes[:-1]
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def dense(self) -> Floats:
+        if self.cells > MOST_CELLS:
+            raise TooLargeError(
+                f"the table over {', '.join(self.axes)} has {self.cells:,} cells; the limit is {MOST_CELLS:,}"
+            )
+        array = np.zeros(self.cells)
+        array[self.keys] = self.weights
+        array.flags.writeable = False
+        return array.reshape(self.shape)
+
+    def positions(self, axis: str) -> Ints:
+        """Where each stored cell lies along one axis."""
+        place = self.axes.index(axis)
+        return self.keys // strides_of(self.shape)[place] % self.shape[place]
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        return Table(tuple(names.get(axis, axis) for axis in self.axes), self.shape, self.keys, self.weights)
+
+    def lookup(self, assignment: Assignment) -> Floats:
+        """The table's value at positions that broadcast against each other."""
+        keys = _flat_index(self.axes, self.shape, assignment)
+        if self.cells <= _DENSE_LOOKUP_CELLS:
+            return np.asarray(self.dense.ravel()[keys])
+        if not len(self.keys):
+            return np.zeros(keys.shape)
+        found = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where(self.keys[found] == keys, self.weights[found], 0.0)
+
+    def rows(self, assignment: Assignment) -> Ints:
+        return _flat_index(self.parents, self.shape[:-1], assignment)
+
+    @cached_property
+    def row_starts(self) -> Ints:
+        """Row r owns the stored cells from row_starts[r] up to row_starts[r + 1]."""
+        counts = np.bincount(self.keys // self.shape[-1], minlength=math.prod(self.shape[:-1]))
+        return np.concatenate(([0], np.cumsum(counts)))
+
+    @cached_property
+    def outcomes(self) -> Ints:
+        return self.keys % self.shape[-1]
+
+    @cached_property
+    def _cumulative(self) -> Floats:
+        return np.concatenate(([0.0], np.cumsum(self.weights)))
+
+    def sample(self, assignment: Assignment, uniforms: Floats) -> Ints:
+        """Draw the variable given its parents, by inverting each row's distribution at `uniforms`."""
+        rows = self.rows(assignment)
+        first, last = self.row_starts[rows], self.row_starts[rows + 1] - 1
+        cells = np.searchsorted(self._cumulative, self._cumulative[first] + uniforms, side="right") - 1
+        return self.outcomes[np.minimum(cells, last)]
+
+
+def _flat_index(axes: tuple[str, ...], shape: tuple[int, ...], assignment: Assignment) -> Ints:
+    index = np.zeros((), np.int64)
+    for axis, stride in zip(axes, strides_of(shape), strict=True):
+        index = index + np.asarray(assignment[axis], np.int64) * stride
+    return np.asarray(index)

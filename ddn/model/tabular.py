@@ -1,0 +1,94 @@
+"""Flat MDPs and POMDPs: one sparse matrix for each action."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddn.arrays import Bools, Floats, Sparse
+from ddn.errors import DDNError
+from ddn.model.variables import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The matrices that hold from `first_step` until the next stage begins.
+
+    Every row is a distribution. An ending's row loops on itself, pays nothing and allows every action.
+    """
+
+    transitions: tuple[Sparse, ...]  # for each action, (states, next states)
+    rewards: Floats  # (states, actions), expected over the next state and the readings
+    allowed: Bools  # (states, actions)
+    observations: tuple[Sparse, ...] = ()  # for each action, (next states, percepts); none in an MDP
+    first_step: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class MDP:
+    """A Markov decision process.
+
+    A state in `ended` is worth its `terminal_values` entry whenever it is reached, and nothing follows it.
+    Any other state is worth its entry when the horizon runs out.
+    """
+
+    states: Space
+    actions: Space
+    stages: tuple[Stage, ...]
+    discount: float
+    horizon: int | None
+    start: Floats  # (states,)
+    ended: Bools  # (states,)
+    terminal_values: Floats  # (states,)
+
+    def stage(self, step: int) -> Stage:
+        return self.stages[bisect_right([stage.first_step for stage in self.stages], step) - 1]
+
+    @property
+    def transitions(self) -> tuple[Sparse, ...]:
+        return self._only_stage.transitions
+
+    @property
+    def rewards(self) -> Floats:
+        return self._only_stage.rewards
+
+    @property
+    def allowed(self) -> Bools:
+        return self._only_stage.allowed
+
+    @property
+    def _only_stage(self) -> Stage:
+        if len(self.stages) > 1:
+            raise DDNError("this model's tables vary with the step; read them from stage(step)")
+        return self.stages[0]
+
+    def values_after(self, decisions: int) -> Floats:
+        """What each state is worth when counting stops at step `decisions`: final utilities count only at
+        the model's own horizon, endings always."""
+        return self.terminal_values if decisions == self.horizon else np.where(self.ended, self.terminal_values, 0)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.states.size} states, {self.actions.size} actions"
+        return f"<{type(self).__name__}: {sizes}, discount {self.discount}, horizon {self.horizon}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Successors:
+    """The belief-MDP view of one action: what may be seen, how likely it is, and the belief that follows."""
+
+    reward: float
+    percepts: list[dict[str, str]]
+    probabilities: Floats  # (percepts,)
+    beliefs: Floats  # (percepts, states)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class POMDP(MDP):
+    """A percept is all that a step reveals: observed variables, sensors' readings and the ending."""
+
+    percepts: Space
+    start_observations: Sparse  # (states, percepts): what is seen before the first decision
+
+    @property
+    def observations(self) -> tuple[Sparse, ...]:
+        return self._only_stage.observations

@@ -1,0 +1,1 @@
+"""The network that people build and edit. Nothing else in ddn imports pgmpy."""

@@ -1,0 +1,342 @@
+"""The ways to state a table (rules, rows, cells, noisy causes), each checked and turned into a Table."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ddn.arrays import Bools, Floats, Ints, strides_of
+from ddn.errors import ModelError, TooLargeError, listed
+from ddn.model.table import MOST_CELLS, SUM_TOLERANCE, Table
+from ddn.model.variables import NO_READING, STEP, Space, Variable
+from ddn.network.plain import as_list, as_text, fields, is_list, within
+from ddn.network.scope import Condition, Scope, checked_shape, matches, selection, step_span
+
+NOISY_FORMS = ("noisy_or", "noisy_max")
+
+
+@dataclass(frozen=True)
+class NamedTable:
+    """A table from a pgmpy factor. Each axis brings its own order of values, or None for the declared one."""
+
+    given: tuple[str, ...]
+    labels: tuple[tuple[str, ...] | None, ...]  # by axis; in a CPD the variable itself comes last
+    array: Floats
+
+
+def form_of(stated: Any, values: Sequence[str] = ()) -> str:
+    """Which kind of statement this is. A map whose keys are all `values` is a distribution."""
+    if isinstance(stated, NamedTable):
+        return "named"
+    if isinstance(stated, Table):
+        return "compiled"
+    if is_list(stated) and any(isinstance(item, Mapping) for item in stated):
+        return "rules"
+    if isinstance(stated, Mapping) and not all(str(key) in values for key in stated):
+        for form in (*NOISY_FORMS, "cells"):
+            if form in stated:
+                return form
+        if "given" in stated or "table" in stated:
+            return "rows"
+        if "if" in stated or "then" in stated:
+            raise ModelError("rules go in a list: start each with `- `")
+    return "constant"
+
+
+def conditions_in(stated: Any) -> Iterator[Mapping[Any, Any]]:
+    """The `if` maps of a statement that has not been checked yet."""
+    if isinstance(stated, Mapping):
+        for form in NOISY_FORMS:
+            if isinstance(stated.get(form), Mapping):
+                yield from conditions_in(stated[form].get("causes"))
+    elif is_list(stated):
+        for rule in stated:
+            if isinstance(rule, Mapping) and isinstance(rule.get("if"), Mapping):
+                yield rule["if"]
+
+
+def names_in(stated: Any) -> list[str]:
+    """The parents that a statement names, as it spells them."""
+    if isinstance(stated, NamedTable | Table):
+        return list(stated.given if isinstance(stated, NamedTable) else stated.axes)
+    if isinstance(stated, Mapping) and is_list(stated.get("given")):
+        return [str(name) for name in stated["given"]]
+    return list(dict.fromkeys(str(name) for condition in conditions_in(stated) for name in condition))
+
+
+def steps_in(stated: Any, width: int, scope: Scope) -> set[int]:
+    """The steps at which a statement's numbers change. `width` is the length of one of its rows."""
+    names = names_in(stated)
+    if STEP not in names:
+        return set()
+    if isinstance(stated, NamedTable):
+        return set(range(stated.array.shape[names.index(STEP)]))
+    if isinstance(stated, Mapping) and "table" in stated:
+        others = math.prod(_stated_size(scope.resolve(name)) for name in names if name != STEP)
+        return set(range(len(_flattened(stated["table"])) // (others * width)))
+    steps = [condition[STEP] for condition in conditions_in(stated) if STEP in condition]
+    spans = [step_span(str(step)) for each in steps for step in (each if is_list(each) else [each])]
+    return {int(edge) for span in spans for edge in span if edge != math.inf}
+
+
+def probability_table(stated: Any, child: Variable, scope: Scope, when: Condition | None = None) -> Table:
+    """P(child | parents). With `when`, the child gains the value NO_READING, taken wherever `when` fails."""
+    form = form_of(stated, child.values)
+    if form in ("rules", "constant"):
+        table = _rule_probabilities(stated, child, scope, when or {})
+    elif form in NOISY_FORMS:
+        table = _noisy_max(form, fields(stated, "a table", [form])[form], child, scope)
+    else:
+        table = _listed_table(form, stated, child, scope)
+    if when is not None:
+        table = _silenced(table, when, scope)
+    return _normalised(table, child, scope)
+
+
+def utility_table(stated: Any, scope: Scope) -> Table:
+    form = form_of(stated)
+    if form in NOISY_FORMS:
+        raise ModelError(f"{form} gives probabilities, so it cannot state a utility")
+    if form not in ("rules", "constant"):
+        return _listed_table(form, stated, None, scope)
+    parents, chosen, numbers = _first_matches(stated, scope.number, scope, {})
+    return Table.from_dense(tuple(each.name for each in parents), np.array([*numbers, 0.0])[chosen])
+
+
+def _first_matches(
+    stated: Any, outcome: Callable[[Any], Any], scope: Scope, when: Condition
+) -> tuple[list[Variable], Ints, list[Any]]:
+    """The rules' parents, the rule that applies in each of their cases (-1 for none), and each rule's outcome."""
+    if not is_list(stated) or not any(isinstance(item, Mapping) for item in stated):
+        return [], np.zeros((), np.int32), [outcome(stated)]
+    conditions, outcomes = _rules(stated, "rule", outcome, scope)
+    parents = scope.parents([*conditions, when])
+    chosen = np.full(checked_shape(parents), -1, np.int32)
+    undecided = matches(when, parents)
+    for number, condition in enumerate(conditions):
+        cases = selection(condition, parents)
+        if not undecided[cases].any():
+            cause = "earlier rules cover all of its cases" if all(condition.values()) else "it matches no case"
+            cause += ", or `when` rules them out" if when else ""
+            raise ModelError(f"rule {number + 1} can never apply: {cause}", (number,))
+        chosen[cases] = np.where(undecided[cases], number, chosen[cases])
+        undecided[cases] = False
+    return parents, chosen, outcomes
+
+
+def _rules(stated: Any, word: str, outcome: Callable[[Any], Any], scope: Scope) -> tuple[list[Condition], list[Any]]:
+    conditions, outcomes = [], []
+    for number, rule in enumerate(as_list(stated, f"the {word}s")):
+        with within(number, label=f"{word} {number + 1}"):
+            parts = fields(rule, f"a {word}", ["then"], ["if"])
+            with within("if"):
+                conditions.append(scope.condition(parts.get("if", {})))
+            with within("then"):
+                outcomes.append(outcome(parts["then"]))
+    return conditions, outcomes
+
+
+def _distribution(stated: Any, child: Variable, scope: Scope) -> dict[int, float]:
+    """A value, a list of probabilities or a map of them, as {position: probability}."""
+    if isinstance(stated, Mapping):
+        chances = {child.index(value): scope.number(chance) for value, chance in stated.items()}
+    elif is_list(stated):
+        if len(stated) != child.size:
+            raise ModelError(f"give {child.size} probabilities ({listed(child.values)}), not {len(stated)}")
+        chances = dict(enumerate(map(scope.number, stated)))
+    else:
+        return {child.index(as_text(stated, "a value")): 1.0}
+    # Arithmetic such as 1 - 0.9 - 0.1 lands a hair below zero.
+    if min(chances.values(), default=0) < -1e-12:
+        raise ModelError(f"a probability cannot be negative, and {min(chances.values()):g} is")
+    if abs(sum(chances.values()) - 1) > SUM_TOLERANCE:
+        raise ModelError(f"the probabilities sum to {sum(chances.values()):.8g}, not 1")
+    return {position: chance for position, chance in chances.items() if chance > 0}
+
+
+def _rule_probabilities(stated: Any, child: Variable, scope: Scope, when: Condition) -> Table:
+    parents, chosen, outcomes = _first_matches(stated, lambda then: _distribution(then, child, scope), scope, when)
+    uncovered = np.flatnonzero((chosen < 0) & matches(when, parents))
+    if len(uncovered):
+        case = _case(parents, int(uncovered[0]))
+        raise ModelError(f"no rule covers {case}; add one, or end with a rule that has no `if`")
+    lengths = np.array([len(outcome) for outcome in outcomes])
+    if lengths[chosen].sum() > MOST_CELLS:
+        raise TooLargeError(f"the rules make a table of more than {MOST_CELLS:,} cells")
+    positions = [position for outcome in outcomes for position in outcome]
+    chances = [chance for outcome in outcomes for chance in outcome.values()]
+    by_rule = sparse.csr_array((chances, positions, np.r_[0, lengths.cumsum()]), (len(outcomes), child.size))
+    cells = by_rule[chosen.ravel()].tocoo()
+    keys = cells.row.astype(np.int64) * child.size + cells.col
+    axes = tuple(each.name for each in (*parents, child))
+    return Table.from_cells(axes, (*chosen.shape, child.size), keys, cells.data)
+
+
+def _noisy_max(form: str, stated: Any, child: Variable, scope: Scope) -> Table:
+    """The leak and each cause that is present draw a value independently, and the latest value wins."""
+
+    def cumulative(effect: Any) -> Floats:
+        if form == "noisy_or":
+            chance = scope.number(effect)
+            if not 0 <= chance <= 1:
+                raise ModelError(f"a probability lies between 0 and 1, and {chance:g} does not")
+            return np.array([1 - chance, 1.0])
+        chances = _distribution(effect, child, scope)
+        totals = np.cumsum([chances.get(position, 0.0) for position in range(child.size)])
+        return np.asarray(totals / totals[-1])
+
+    with within(form):
+        if form == "noisy_or" and child.size != 2:
+            raise ModelError("noisy_or needs two values, absent then present; for more, use noisy_max")
+        parts = fields(stated, form, ["causes"], ["leak"])
+        with within("causes"):
+            conditions, effects = _rules(parts["causes"], "cause", cumulative, scope)
+        with within("leak", label="leak"):
+            leak = cumulative(parts["leak"]) if "leak" in parts else np.ones(child.size)
+    parents = scope.parents(conditions)
+    at_most = np.tile(leak, (*checked_shape(parents, child.size), 1))
+    for condition, effect in zip(conditions, effects, strict=True):
+        at_most[selection(condition, parents)] *= effect
+    return Table.from_dense(tuple(each.name for each in (*parents, child)), np.diff(at_most, prepend=0))
+
+
+def _listed_table(form: str, stated: Any, child: Variable | None, scope: Scope) -> Table:
+    """A table whose numbers are written out: by rows, by cells, as a pgmpy factor or already compiled."""
+    if form in ("rows", "cells"):
+        fields(stated, "a table", ["table" if form == "rows" else "cells"], ["given"])
+        as_list(stated.get("given", []), "`given`")
+    names = names_in(stated)
+    if form == "compiled" and child:
+        names.pop()
+    with within("given"):
+        variables = [scope.resolve(name) for name in names] + ([child] if child else [])
+    axes = tuple(each.name for each in variables)
+    if len(set(axes)) < len(axes):
+        raise ModelError("a parent is named twice, or the variable is its own parent", ("given",))
+    if form in ("compiled", "cells") and STEP in axes:
+        raise ModelError("a table of cells cannot vary with the step; use rules or `table`")
+    if form == "compiled":
+        if stated.shape != tuple(each.size for each in variables):
+            raise ModelError(f"the table's shape {stated.shape} does not fit {', '.join(axes)}")
+        table = Table(axes, stated.shape, stated.keys, stated.weights)
+    elif form == "cells":
+        with within("cells"):
+            table = _from_cells(stated["cells"], variables, scope)
+    else:
+        checked_shape(variables)
+        array = _aligned(stated, variables) if form == "named" else _from_rows(stated["table"], variables, scope)
+        table = Table.from_dense(axes, _fitted(array, variables))
+    for cell in table.keys[~np.isfinite(table.weights)][:1]:
+        raise ModelError(f"the entry for {_case(variables, int(cell))} is not a finite number")
+    return table
+
+
+def _stated_size(variable: Variable) -> int:
+    return variable.size - (variable.values[-1] == NO_READING)
+
+
+def _flattened(stated: Any) -> list[Any]:
+    if isinstance(stated, np.ndarray):
+        return list(stated.ravel().tolist())
+    return [number for item in stated for number in _flattened(item)] if is_list(stated) else [stated]
+
+
+def _from_rows(stated: Any, variables: list[Variable], scope: Scope) -> Floats:
+    with within("table"):
+        numbers = np.array([scope.number(number) for number in _flattened(stated)])
+        shape = [-1 if each.name == STEP else _stated_size(each) for each in variables]
+        expected = abs(math.prod(shape))
+        if not len(numbers) or (len(numbers) % expected if -1 in shape else len(numbers) != expected):
+            sizes = " x ".join(f"{_stated_size(each)} ({each.name})" for each in variables if each.name != STEP)
+            raise ModelError(
+                f"the table has {len(numbers)} numbers, but needs {expected}"
+                f"{' for each step' if -1 in shape else ''}: {sizes or 'it has no parents'}"
+            )
+        _check_nesting(stated, numbers.reshape(shape).shape)
+    return numbers.reshape(shape)
+
+
+def _check_nesting(stated: Any, shape: tuple[int, ...]) -> None:
+    """Refuse ragged or transposed rows, which have the right count of numbers in the wrong places."""
+    level = [stated]
+    while any(is_list(item) for item in level):
+        lengths = {len(_flattened(item)) for item in level}
+        blocks = {math.prod(shape[axis:]) for axis in range(len(shape) + 1)}
+        if len(lengths) > 1 or not lengths <= blocks:
+            raise ModelError(f"each row needs {shape[-1]} numbers, one row for each combination of the others")
+        level = [part for item in level for part in (item if is_list(item) else [item])]
+
+
+def _from_cells(stated: Any, variables: list[Variable], scope: Scope) -> Table:
+    shape = tuple(each.size for each in variables)
+    if math.prod(shape) >= 2**62:
+        raise TooLargeError("the table has too many parents")
+    strides = strides_of(shape)
+    cells: dict[int, float] = {}
+    for number, cell in enumerate(as_list(stated, "`cells`")):
+        with within(number, label=f"cell {number + 1}"):
+            if len(as_list(cell, "a cell")) != len(variables) + 1:
+                raise ModelError(f"give a value for each of {listed(each.name for each in variables)}, then a number")
+            key = sum(each.index(v) * stride for each, v, stride in zip(variables, cell, strides, strict=False))
+            if key in cells:
+                raise ModelError("this cell is given twice")
+            cells[key] = scope.number(cell[-1])
+    axes = tuple(each.name for each in variables)
+    return Table.from_cells(axes, shape, np.array(list(cells), np.int64), np.array(list(cells.values())))
+
+
+def _aligned(stated: NamedTable, variables: list[Variable]) -> Floats:
+    """A pgmpy factor's array with each axis in the declared order of values."""
+    array = stated.array
+    for axis, (variable, labels) in enumerate(zip(variables, stated.labels, strict=True)):
+        if variable.name == STEP:
+            if labels is not None and labels != tuple(map(str, range(len(labels)))):
+                raise ModelError("the values of step must be 0, 1, 2, ...: one for each step, the last holding on")
+            continue
+        values = list(variable.values)[: _stated_size(variable)]
+        if array.shape[axis] != len(values):
+            raise ModelError(f"the table gives {variable.name} {array.shape[axis]} values, but it has {len(values)}")
+        if labels is None or (sorted(labels) != sorted(values) and labels == tuple(map(str, range(len(values))))):
+            continue  # pgmpy numbers the values of a variable that was given no names
+        if sorted(labels) != sorted(values):
+            raise ModelError(f"the table calls {variable.name}'s values {listed(labels)}, not {listed(values)}")
+        array = array.take([labels.index(value) for value in values], axis)
+    return array
+
+
+def _fitted(array: Floats, variables: list[Variable]) -> Floats:
+    """Map a stated array's steps to phases, and give a silent sensor's missing reading zeros."""
+    for axis, variable in enumerate(variables):
+        if variable.name == STEP:
+            array = array.take([int(start) for start in variable.values], axis, mode="clip")
+        elif array.shape[axis] < variable.size:
+            array = np.insert(array, array.shape[axis], 0.0, axis)
+    return array
+
+
+def _silenced(table: Table, when: Condition, scope: Scope) -> Table:
+    parents = scope.parents([dict.fromkeys(table.parents, []), when])
+    shape = checked_shape(parents, table.shape[-1] + 1)
+    reads: Bools = matches(when, parents)[..., None]
+    stated = table.dense.reshape(*table.shape[:-1], *[1] * (len(shape) - len(table.parents)), -1)
+    array = np.concatenate([np.where(reads, stated, 0.0), ~reads], axis=-1)
+    return Table.from_dense((*(each.name for each in parents), table.axes[-1]), array)
+
+
+def _normalised(table: Table, child: Variable, scope: Scope) -> Table:
+    parents = [scope.axes[axis] for axis in table.parents]
+    rows = table.keys // table.shape[-1]
+    for row in rows[table.weights < 0][:1]:
+        raise ModelError(f"the row for {_case(parents, int(row))} has a negative probability")
+    sums = np.bincount(rows, table.weights, math.prod(checked_shape(parents)))
+    for row in np.flatnonzero(np.abs(sums - 1) > SUM_TOLERANCE)[:1]:
+        raise ModelError(f"the row for {_case(parents, int(row))} sums to {sums[row]:.8g}, not 1")
+    return Table(table.axes, table.shape, table.keys, table.weights / sums[rows])
+
+
+def _case(variables: list[Variable], index: int) -> str:
+    assignment = Space(tuple(variables)).assignment(index)
+    return ", ".join(f"{name}={value}" for name, value in assignment.items()) or "every case"

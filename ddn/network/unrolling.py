@@ -1,0 +1,42 @@
+"""A model as a plain pgmpy network over a number of steps."""
+
+from typing import Any
+
+from pgmpy.models import DiscreteBayesianNetwork
+
+from ddn.errors import DDNError
+from ddn.model.factored import Model
+from ddn.model.table import Table
+from ddn.model.variables import NEXT, STEP, base_name
+from ddn.network.factors import as_cpd, free_choice
+
+
+def unrolled(model: Model, steps: int) -> Any:
+    if steps < 0 or (model.horizon is not None and steps > model.horizon):
+        raise DDNError(f"cannot unroll {steps} steps; give from 0 to the horizon")
+    values = {each.name: each.values for each in (*model.states, *model.decisions, *model.emitters)}
+    later = {sensor.name for sensor in model.emitters}
+
+    def copy_at(table: Table, step: int, fixed: dict[str, int]) -> Any:
+        index = tuple(fixed.get(axis, slice(None)) for axis in table.axes)
+        axes = [axis for axis in table.axes if axis not in fixed]
+        names = [f"{base_name(axis)}_{step + (axis.startswith(NEXT) or axis in later)}" for axis in axes]
+        labels = {name: values[base_name(axis)] for name, axis in zip(names, axes, strict=True)}
+        return as_cpd(Table.from_dense(tuple(names), table.dense[index]), labels)
+
+    cpds = [copy_at(state.initial, 0, {}) for state in model.states]
+    at_start = {STEP: 0} | {
+        each.name: option for each, option in zip(model.decisions, model.start_options, strict=True)
+    }
+    cpds += [
+        copy_at(each.reading, -1, at_start) for each in model.emitters if model.read_at_start or each is model.ending
+    ]
+    for step in range(steps):
+        cpds += [free_choice(f"{decision.name}_{step}", decision.values) for decision in model.decisions]
+        tables = [*(state.transition for state in model.states), *(sensor.reading for sensor in model.emitters)]
+        cpds += [copy_at(table, step, {STEP: model.phase(step)}) for table in tables]
+    network = DiscreteBayesianNetwork()
+    network.add_nodes_from([cpd.variable for cpd in cpds])
+    network.add_edges_from([(parent, cpd.variable) for cpd in cpds for parent in cpd.variables[1:]])
+    network.add_cpds(*cpds)
+    return network

@@ -1,0 +1,1 @@
+"""Choosing decisions: lookahead and solvers."""

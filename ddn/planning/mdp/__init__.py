@@ -1,0 +1,1 @@
+"""Solvers for problems in which nothing is hidden."""
