@@ -1,5 +1,6 @@
 """Array types, and the index arithmetic that several layers share."""
 
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,25 @@ def grid_offsets(sizes: list[int], strides: list[int]) -> Ints:
     return offsets
 
 
+class RowSampler:
+    """Draws one stored cell from rows of probabilities laid end to end, as in a CSR matrix."""
+
+    def __init__(self, row_starts: Ints, weights: Floats) -> None:
+        self._row_starts = row_starts
+        self._cumulative = np.concatenate(([0.0], np.cumsum(weights)))
+
+    def cells(self, rows: Ints, uniforms: Floats) -> Ints:
+        first, last = self._row_starts[rows], self._row_starts[rows + 1] - 1
+        cells = np.searchsorted(self._cumulative, self._cumulative[first] + uniforms, side="right") - 1
+        return np.asarray(np.minimum(cells, last))
+
+
+def without_rounding_noise(numbers: Floats, bits: int) -> Floats:
+    """Round to `bits` significant bits, so that one number reached by two routes compares equal."""
+    mantissas, exponents = np.frexp(numbers)
+    return np.asarray(np.ldexp(np.round(mantissas * 2.0**bits), exponents - bits))
+
+
 def grouped(keys: Ints) -> list[tuple[int, Ints]]:
     """Each distinct key, in order, with the positions that hold it."""
     if len(keys) <= 1:
@@ -34,4 +54,4 @@ def grouped(keys: Ints) -> list[tuple[int, Ints]]:
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
-    return [(int(ordered[start]), order[start:stop]) for start, stop in zip(edges, edges[1:], strict=False)]
+    return [(int(ordered[start]), order[start:stop]) for start, stop in pairwise(edges)]

@@ -55,7 +55,7 @@ def _compose(text: str) -> Node:
     open_parts: list[tuple[Any, list[Node]]] = [(None, [])]
     repeated = 0
     for event in yaml.parse(text, yaml.CBaseLoader):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1  # type: ignore[union-attr]
         if isinstance(event, yaml.CollectionStartEvent):
             open_parts.append((event, []))
             if len(open_parts) > DEEPEST_NESTING:

@@ -9,9 +9,7 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Protocol
 
-import numpy as np
-
-from ddn.arrays import Floats
+from ddn.arrays import without_rounding_noise
 from ddn.errors import EvidenceError, unknown
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, NO_READING, Space, Variable, base_name, next_name
@@ -163,7 +161,7 @@ class Model:
         for name, table in self.tables():
             digest.update(json.dumps([name, table.axes]).encode())
             digest.update(table.keys.astype("<i8").tobytes())
-            digest.update(_without_rounding_noise(table.weights).astype("<f8").tobytes())
+            digest.update(without_rounding_noise(table.weights, 32).astype("<f8").tobytes())
         return digest.hexdigest()
 
 
@@ -171,8 +169,3 @@ class Compilable(Protocol):
     """A network, or a model that is already compiled."""
 
     def compile(self) -> Model: ...
-
-
-def _without_rounding_noise(numbers: Floats) -> Floats:
-    mantissas, exponents = np.frexp(numbers)
-    return np.asarray(np.ldexp(np.round(mantissas * 2.0**32), exponents - 32))

@@ -4,8 +4,10 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from ddn.arrays import Bools, Floats, Ints, Sparse
@@ -37,7 +39,7 @@ class _Outcomes:
             return _Outcomes({**self.positions, table.axes[-1]: table.outcomes[first]}, self.chances)
         _check_entries(math.prod(np.broadcast_shapes(first.shape, self.chances.shape)) * width)
 
-        def spread(array: Ints | Floats | int) -> Ints:
+        def spread(array: Ints | Floats | int) -> NDArray[Any]:
             array = np.asarray(array)
             return array.repeat(width, axis=0) if array.ndim and len(array) > 1 else array
 
@@ -56,7 +58,7 @@ class _Outcomes:
         ways = len(self.chances)
         _check_entries(ways * rows.size)
 
-        def by_row(array: Floats | Ints) -> Floats | Ints:
+        def by_row(array: NDArray[Any]) -> NDArray[Any]:
             return np.broadcast_to(array, (ways, *_grid_shape(rows))).reshape(ways, -1).T.flatten()
 
         starts = np.arange(0, ways * rows.size + 1, ways, dtype=np.int32)
@@ -81,7 +83,7 @@ def _every_state(model: Model, context: Mapping[str, int], prefix: str = "") -> 
     return _Outcomes(positions, np.ones([1] * rank))
 
 
-def _by_state(model: Model, array: Floats | Bools) -> Floats:
+def _by_state(model: Model, array: NDArray[Any]) -> NDArray[Any]:
     return np.broadcast_to(array, (1, *_grid_shape(model.state_space))).flatten()
 
 
@@ -185,5 +187,5 @@ def flatten_to_pomdp(model: Model) -> POMDP:
         replace(stage, observations=tuple(map(seen, _contexts(model, phase)))) for phase, stage in enumerate(mdp.stages)
     )
     at_start = dict(zip(_names(model.decisions), model.start_options, strict=True)) | {STEP: 0}
-    fields = vars(mdp) | {"stages": stages}
+    fields: dict[str, Any] = vars(mdp) | {"stages": stages}
     return POMDP(**fields, percepts=percepts, start_observations=seen(at_start, model.read_at_start))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, strides_of
+from ddn.arrays import Floats, Ints, RowSampler, strides_of
 from ddn.errors import TooLargeError
 
 MOST_CELLS = 50_000_000
@@ -100,15 +100,12 @@ class Table:
         return self.keys % self.shape[-1]
 
     @cached_property
-    def _cumulative(self) -> Floats:
-        return np.concatenate(([0.0], np.cumsum(self.weights)))
+    def _sampler(self) -> RowSampler:
+        return RowSampler(self.row_starts, self.weights)
 
     def sample(self, assignment: Assignment, uniforms: Floats) -> Ints:
         """Draw the variable given its parents, by inverting each row's distribution at `uniforms`."""
-        rows = self.rows(assignment)
-        first, last = self.row_starts[rows], self.row_starts[rows + 1] - 1
-        cells = np.searchsorted(self._cumulative, self._cumulative[first] + uniforms, side="right") - 1
-        return self.outcomes[np.minimum(cells, last)]
+        return self.outcomes[self._sampler.cells(self.rows(assignment), uniforms)]
 
 
 def _flat_index(axes: tuple[str, ...], shape: tuple[int, ...], assignment: Assignment) -> Ints:

@@ -61,7 +61,7 @@ def compile_document(document: Mapping[str, Any]) -> Model:
 
 class _Compiler:
     def __init__(self, document: Mapping[str, Any]) -> None:
-        self.document = {section: {} for section in SECTIONS} | dict(document)
+        self.document: dict[str, Any] = {section: {} for section in SECTIONS} | dict(document)
         self.parameters = parameter_values(self.document["parameters"])
         self.horizon = self._horizon()
         self.names: dict[str, str] = {}

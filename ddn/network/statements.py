@@ -318,7 +318,7 @@ def _fitted(array: Floats, variables: list[Variable]) -> Floats:
 
 
 def _silenced(table: Table, when: Condition, scope: Scope) -> Table:
-    parents = scope.parents([dict.fromkeys(table.parents, []), when])
+    parents = scope.parents([{axis: [] for axis in table.parents}, when])
     shape = checked_shape(parents, table.shape[-1] + 1)
     reads: Bools = matches(when, parents)[..., None]
     stated = table.dense.reshape(*table.shape[:-1], *[1] * (len(shape) - len(table.parents)), -1)

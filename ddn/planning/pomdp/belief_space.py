@@ -1,0 +1,279 @@
+"""How beliefs branch: every planner for hidden state steps forward and backward through this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ddn.arrays import Floats, Ints, Sparse
+from ddn.errors import DDNError, TooLargeError
+from ddn.model.tabular import POMDP, Stage
+from ddn.planning.pomdp.regions import find_regions
+
+MOST_LIKELIHOODS = 60_000_000
+_ALWAYS_DENSE_CELLS = 40_000
+
+
+class Place(NamedTuple):
+    """Where a belief lies: a step (the last layer stands for all later ones) and a set of states."""
+
+    layer: int
+    region: int
+
+
+@dataclass(frozen=True)
+class Fan:
+    """The branches that lead into one region. They are in order of action."""
+
+    region: int
+    branches: slice  # among all of the Branching's
+    columns: slice  # of `move`: one block, as wide as the region, for each action that can lead there
+    block: Ints  # (branches,) the block that each branch's action has
+    likelihoods: Floats  # (branches, the region's states): P(percept | action, next state)
+
+
+@dataclass(frozen=True)
+class Branching:
+    """One step from one set of states. A branch is an action with a percept that may follow it.
+
+    Actions are numbered among the allowed ones. The worth of endings, and of the end of the horizon, is part
+    of `rewards`, so no branch leads there and an action's branches may sum to less than one.
+    """
+
+    actions: Ints  # (actions,) joint action indices
+    rewards: Floats  # (states, actions)
+    move: Any  # (columns, states), dense or sparse
+    fans: tuple[Fan, ...]
+    branch_action: Ints  # (branches,)
+    branch_percept: Ints  # (branches,)
+
+    def predict(self, beliefs: Floats) -> Floats:
+        """(n, states) -> (n, columns)."""
+        if isinstance(self.move, np.ndarray):
+            return np.asarray(beliefs @ self.move.T)
+        return np.asarray((self.move @ beliefs.T).T)
+
+    def successors(self, beliefs: Floats) -> list[Floats]:
+        """For each fan, (n, branches, its states): next beliefs, each scaled by its branch's probability."""
+        predicted = self.predict(beliefs)
+        successors = []
+        for fan in self.fans:
+            blocks = predicted[:, fan.columns].reshape(len(beliefs), -1, fan.likelihoods.shape[1])
+            successors.append(blocks.take(fan.block, axis=1))
+            successors[-1] *= fan.likelihoods
+        return successors
+
+    def pull_back(self, futures: Floats) -> Floats:
+        """(n, columns) values of next states -> (n, states) their expectations now."""
+        if isinstance(self.move, np.ndarray):
+            return np.asarray(futures @ self.move)
+        return np.asarray((self._move_back @ futures.T).T)
+
+    def by_action(self, by_branch: Floats) -> Floats:
+        """Sum (n, branches) to (n, actions)."""
+        count, width = len(by_branch), len(self.actions)
+        cells = np.arange(0, count * width, width)[:, None] + self.branch_action
+        return np.bincount(cells.ravel(), by_branch.ravel(), count * width).reshape(count, width)
+
+    @cached_property
+    def _move_back(self) -> Sparse:
+        return self.move.T
+
+    @cached_property
+    def fan_of_branch(self) -> Ints:
+        return np.repeat(np.arange(len(self.fans)), [len(fan.block) for fan in self.fans])
+
+    @cached_property
+    def branch_of(self) -> dict[tuple[int, int], int]:
+        """(joint action, percept) -> branch."""
+        pairs = zip(self.actions[self.branch_action].tolist(), self.branch_percept.tolist(), strict=True)
+        return {pair: branch for branch, pair in enumerate(pairs)}
+
+    @cached_property
+    def width(self) -> int:
+        """The numbers in one belief's successors."""
+        return sum(fan.likelihoods.size for fan in self.fans)
+
+
+@dataclass(frozen=True)
+class Root:
+    """A belief to plan from, with its chance of being the one that the agent starts in."""
+
+    place: Place
+    belief: Floats
+    chance: float = 1.0
+
+
+class Stacked:
+    """A stage's matrices with the actions stacked: row `action * states + state`."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.transitions = sparse.vstack(stage.transitions, format="csr")
+        self.observations = sparse.vstack(stage.observations, format="csr")
+
+
+class BeliefSpace:
+    """A POMDP's beliefs, counted up to step `end` (None for ever)."""
+
+    def __init__(self, pomdp: POMDP, end: int | None = None) -> None:
+        self.pomdp = pomdp
+        self.discount = pomdp.discount
+        self.end = min((each for each in (end, pomdp.horizon) if each is not None), default=None)
+        regions = find_regions(pomdp)
+        self.region_of_percept = regions.of_percept
+        # Percepts lead to the first `targets` sets. Later ones are only ever started from.
+        self.states: list[Ints] = list(regions.states)
+        self.targets = len(self.states)
+        sizes = [len(states) for states in self.states]
+        members = (np.concatenate([np.zeros(0, int), *self.states]), np.repeat(np.arange(self.targets), sizes))
+        places = np.concatenate([np.zeros(0, int), *(np.arange(1, size + 1) for size in sizes)])
+        # One more than a state's position in each region that holds it.
+        self._membership = sparse.csr_array((places, members), (pomdp.states.size, self.targets))
+        self._extra: dict[bytes, int] = {}
+        self._stacked: dict[int, Stacked] = {}
+        self._rewards: dict[tuple[int, bool], Floats] = {}
+        self._likelihoods: dict[tuple[int, int], tuple[Ints, Ints, Floats]] = {}
+        self._branchings: dict[tuple[int, bool, int], Branching] = {}
+        self._by_place: dict[Place, Branching] = {}
+
+    @property
+    def layers(self) -> int:
+        return self.pomdp.stages[-1].first_step + 1 if self.end is None else self.end
+
+    def layer(self, step: int) -> int:
+        if self.end is not None and step >= self.end:
+            raise DDNError(f"no decision is left: it is step {step}, and the horizon is {self.end}")
+        return min(step, self.layers - 1)
+
+    def is_last(self, layer: int) -> bool:
+        return layer + 1 == self.end
+
+    def after(self, place: Place, fan: Fan) -> Place:
+        return Place(min(place.layer + 1, self.layers - 1), fan.region)
+
+    def region_holding(self, states: Ints) -> int:
+        """A region that holds these ascending states, none of them an ending; a new set if there is none."""
+        for region in self._membership[states[:1]].indices.tolist():
+            if np.isin(states, self.states[region], assume_unique=True, kind="table").all():
+                return int(region)
+        key = states.astype(np.int64).tobytes()
+        if key not in self._extra:
+            self._extra[key] = len(self.states)
+            self.states.append(states)
+        return self._extra[key]
+
+    def locate(self, states: Ints, beliefs: Floats, step: int) -> tuple[Place, Floats]:
+        """Restate (n, states) beliefs over some ascending states as beliefs over a region."""
+        region = self.region_holding(states)
+        if len(states) < len(self.states[region]):
+            spread = np.zeros((len(beliefs), len(self.states[region])))
+            spread[:, np.searchsorted(self.states[region], states)] = beliefs
+            beliefs = spread
+        return Place(self.layer(step), region), beliefs
+
+    def start(self) -> tuple[list[Root], float]:
+        """The beliefs that the agent may hold at its first decision, and the worth of starting in an ending."""
+        pomdp = self.pomdp
+        live = np.flatnonzero(pomdp.start * ~pomdp.ended)
+        seen = sparse.csc_array(pomdp.start_observations[live].multiply(pomdp.start[live, None]))
+        seen.sort_indices()
+        roots = []
+        for percept in np.flatnonzero(np.diff(seen.indptr)):
+            cells = slice(seen.indptr[percept], seen.indptr[percept + 1])
+            chance = float(seen.data[cells].sum())
+            place, beliefs = self.locate(live[seen.indices[cells]], seen.data[None, cells] / chance, 0)
+            roots.append(Root(place, beliefs[0], chance))
+        return roots, float((pomdp.start * pomdp.terminal_values)[pomdp.ended].sum())
+
+    def stacked(self, layer: int) -> Stacked:
+        stage = self.pomdp.stage(layer)
+        if stage.first_step not in self._stacked:
+            self._stacked[stage.first_step] = Stacked(stage)
+        return self._stacked[stage.first_step]
+
+    def rewards(self, layer: int) -> Floats:
+        """(all states, all actions), with the worth of any ending or horizon that the step reaches."""
+        pomdp, stage = self.pomdp, self.pomdp.stage(layer)
+        key = (stage.first_step, self.is_last(layer))
+        if key not in self._rewards:
+            worth = pomdp.values_after(layer + 1) if key[1] else pomdp.terminal_values * pomdp.ended
+            self._rewards[key] = stage.rewards
+            if worth.any():
+                reached = np.column_stack([matrix @ worth for matrix in stage.transitions])
+                self._rewards[key] = stage.rewards + self.discount * reached * ~pomdp.ended[:, None]
+        return self._rewards[key]
+
+    def branching(self, place: Place) -> Branching:
+        if place not in self._by_place:
+            key = (self.pomdp.stage(place.layer).first_step, self.is_last(place.layer), place.region)
+            if key not in self._branchings:
+                self._branchings[key] = self._branch(place)
+            self._by_place[place] = self._branchings[key]
+        return self._by_place[place]
+
+    def _branch(self, place: Place) -> Branching:
+        states, stacked = self.states[place.region], self.stacked(place.layer)
+        actions = np.flatnonzero(stacked.stage.allowed[states].all(axis=0))
+        if not len(actions):
+            raise DDNError("no action is allowed in every state that is still possible; fill in the observed variables")
+        rewards = np.ascontiguousarray(self.rewards(place.layer)[states][:, actions])
+        sources = (actions[:, None] * self.pomdp.states.size + states).ravel()
+        moves = stacked.transitions[sources[:0] if self.is_last(place.layer) else sources].tocoo()
+        arrivals = self._membership[moves.col].tocoo()
+        action, state = np.divmod(moves.row[arrivals.row], len(states))
+        chance, position = moves.data[arrivals.row], arrivals.data - 1
+        fans: list[Fan] = []
+        column = np.full(len(chance), -1)
+        branch_action, branch_percept = [np.zeros(0, int)], [np.zeros(0, int)]
+        for region in np.flatnonzero(np.bincount(arrivals.col)).tolist():
+            here, size = np.flatnonzero(arrivals.col == region), len(self.states[region])
+            reached = np.zeros((self.pomdp.actions.size, size), bool)
+            reached[actions[action[here]], position[here]] = True
+            seen_action, seen_percept, likelihoods = self._seen_in(region, place.layer)
+            possible = np.flatnonzero(np.logical_and(reached[seen_action], likelihoods).any(axis=1))
+            if not len(possible):
+                continue
+            branch_action.append(np.searchsorted(actions, seen_action[possible]))
+            branch_percept.append(seen_percept[possible])
+            leading, block = np.unique(branch_action[-1], return_inverse=True)
+            first_branch, first_column = (fans[-1].branches.stop, fans[-1].columns.stop) if fans else (0, 0)
+            start_of = np.full(len(actions), -size)
+            start_of[leading] = first_column + np.arange(len(leading)) * size
+            column[here] = start_of[action[here]] + position[here]
+            branches = slice(first_branch, first_branch + len(possible))
+            columns = slice(first_column, first_column + len(leading) * size)
+            fans.append(Fan(region, branches, columns, block, likelihoods[possible]))
+        used = column >= 0
+        shape = (fans[-1].columns.stop if fans else 0, len(states))
+        move = sparse.csr_array((chance[used], (column[used].astype(np.int32), state[used].astype(np.int32))), shape)
+        if shape[0] * shape[1] <= max(_ALWAYS_DENSE_CELLS, 8 * move.nnz):
+            move = move.toarray()
+        return Branching(
+            actions, rewards, move, tuple(fans), np.concatenate(branch_action), np.concatenate(branch_percept)
+        )
+
+    def _seen_in(self, region: int, layer: int) -> tuple[Ints, Ints, Floats]:
+        """The (action, percept) pairs that lead into a region, and their likelihoods over its states."""
+        stacked = self.stacked(layer)
+        key = (stacked.stage.first_step, region)
+        if key not in self._likelihoods:
+            states, pomdp = self.states[region], self.pomdp
+            seen = stacked.observations[(np.arange(pomdp.actions.size)[:, None] * pomdp.states.size + states).ravel()]
+            seen = seen.tocoo()
+            inside = self.region_of_percept[seen.col] == region
+            action, position = np.divmod(seen.row[inside].astype(np.int64), len(states))
+            percepts = np.flatnonzero(self.region_of_percept == region)
+            pair = action * len(percepts) + np.searchsorted(percepts, seen.col[inside])
+            pairs = np.flatnonzero(np.bincount(pair))
+            if len(pairs) * len(states) > MOST_LIKELIHOODS:
+                raise TooLargeError(
+                    f"one step branches {len(pairs):,} ways over {len(states):,} states, past the limit of "
+                    f"{MOST_LIKELIHOODS:,} numbers; merge or drop some sensors or options"
+                )
+            likelihoods = np.zeros((len(pairs), len(states)))
+            likelihoods[np.searchsorted(pairs, pair), position] = seen.data[inside]
+            self._likelihoods[key] = (pairs // len(percepts), percepts[pairs % len(percepts)], likelihoods)
+        return self._likelihoods[key]
