@@ -1,0 +1,56 @@
+"""What the readers of other programs' model files share: names, counts and numbers."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.errors import ModelError, TooLargeError
+from ddn.files import PathLike
+
+MOST_VALUES = 1_000_000
+
+
+def network_name(path: PathLike) -> str:
+    file = Path(path)
+    return Path(file.stem).stem if file.suffix.lower() == ".gz" else file.stem
+
+
+def value_count(word: str) -> int:
+    """How many values a variable is declared to have."""
+    digits = word.lstrip("0")
+    if not digits.isdecimal():
+        raise ModelError(f"a count is a whole number from 1 up, not {word[:40]!r}")
+    if float(digits) > MOST_VALUES:
+        raise TooLargeError(f"{digits[:40]} values are too many; the limit is {MOST_VALUES:,}")
+    return int(float(digits))
+
+
+def number(word: str, is_probability: bool = False) -> float:
+    try:
+        value = float(word)
+    except ValueError:
+        raise ModelError(f"expected a number, not {word[:40]!r}") from None
+    if not math.isfinite(value):
+        raise ModelError(f"expected a finite number, not {word[:40]!r}")
+    if is_probability and value < 0:
+        raise ModelError(f"a probability cannot be negative, and {value:g} is")
+    return value
+
+
+def number_block(words: Sequence[str], shape: tuple[int, ...], is_probability: bool) -> Floats:
+    """Exactly the numbers that fill `shape`, the last axis changing fastest."""
+    numbers = np.array([number(word, is_probability) for word in words])
+    if len(numbers) != math.prod(shape):
+        wanted = " x ".join(map(str, shape)) + " numbers" if math.prod(shape) > 1 else "one number"
+        raise ModelError(f"expected {wanted}, but found {len(numbers)}")
+    return numbers.reshape(shape)
+
+
+def discount(text: str) -> float:
+    value = number(text.strip())
+    if not 0 <= value <= 1:
+        raise ModelError(f"the discount lies between 0 and 1, and {value:g} does not")
+    return value
