@@ -1,13 +1,25 @@
 """Flat MDPs and POMDPs: one sparse matrix for each action."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from ddn.arrays import Bools, Floats, Sparse
 from ddn.errors import DDNError
+from ddn.model.arguments import distribution, index_in
 from ddn.model.variables import Space
+
+
+def looping_at(transitions: Sparse, states: Bools) -> Sparse:
+    """The matrix with these states' rows replaced by a certain return to themselves."""
+    if not states.any():
+        return transitions
+    rows = np.where(states, len(states), 0) + np.arange(len(states))
+    return sparse.vstack([transitions, sparse.eye_array(len(states), format="csr")], format="csr")[rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,3 +104,23 @@ class POMDP(MDP):
     @property
     def observations(self) -> tuple[Sparse, ...]:
         return self._only_stage.observations
+
+    def successors(
+        self, belief: ArrayLike | Mapping[str, float], action: Mapping[str, object] | str | int, step: int = 0
+    ) -> Successors:
+        """Every percept that may follow an action (a name or an index) from a belief over the states.
+
+        The reward leaves out the worth of an ending, which is the value of the belief that has reached it.
+        """
+        if step < 0 or (self.horizon is not None and step >= self.horizon):
+            raise DDNError(f"no decision is taken at step {step}: steps count from 0 and stop before the horizon")
+        stage, chosen = self.stage(step), index_in(self.actions, action, "action")
+        chances = distribution(belief, self.states, "belief")
+        for state in np.flatnonzero((chances > 0) & ~stage.allowed[:, chosen])[:1]:
+            raise DDNError(f"the action {self.actions[chosen]} is forbidden in state {self.states[state]}")
+        joint = sparse.csr_array(stage.observations[chosen].T.multiply(chances @ stage.transitions[chosen]))
+        totals = joint.sum(axis=1)
+        seen = np.flatnonzero(totals)
+        percepts = [self.percepts.assignment(percept) for percept in seen.tolist()]
+        reward = float(chances @ stage.rewards[:, chosen])
+        return Successors(reward, percepts, totals[seen], joint[seen].toarray() / totals[seen, None])

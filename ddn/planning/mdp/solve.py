@@ -1,0 +1,116 @@
+"""The entry point for solving an MDP."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ddn.arrays import Floats
+from ddn.errors import DDNError, TooLargeError, unknown
+from ddn.model.arguments import by_state, distribution
+from ddn.model.tabular import MDP
+from ddn.planning.mdp.bellman import Bellman
+from ddn.planning.mdp.progress import AT_ROUNDING, Progress
+from ddn.planning.mdp.rtdp import solve_by_trials
+from ddn.planning.mdp.solution import MDPSolution, StateName
+from ddn.planning.mdp.stationary import solve_last_stage
+
+METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration", "backward_induction", "rtdp")
+MOST_STORED_VALUES = 250_000_000
+
+
+def solve_mdp(
+    mdp: MDP,
+    method: str = "auto",
+    *,
+    tolerance: float = 1e-6,
+    horizon: int | None = None,
+    should_stop: Callable[[], bool] | None = None,
+    max_iterations: int = 1_000_000,
+    start: StateName | ArrayLike | None = None,
+    optimistic: ArrayLike | None = None,
+    seed: int | np.random.Generator = 0,
+) -> MDPSolution:
+    """Optimal values and a policy, as if the state were seen. A POMDP's observations are ignored.
+
+    It stops once no value can be further than `tolerance` from the optimum, or early, and saying so, after
+    `max_iterations` or when `should_stop()` is true. `horizon` means that many decisions, or as many as the
+    model has; a finite problem is solved by backward induction whatever the method.
+
+    Only "rtdp" reads the rest: `start`, a state or a distribution in place of the model's own; `optimistic`,
+    values that are nowhere below the optimum; and `seed`.
+    """
+    decisions = planned_decisions(mdp, horizon)
+    _check_settings(method, tolerance, max_iterations)
+    if method != "rtdp" and not (start is None and optimistic is None):
+        raise DDNError("only the method rtdp takes `start` and `optimistic`; the others solve every state")
+    progress = Progress(tolerance, max_iterations, should_stop)
+    if decisions is not None:
+        forever, method, stopped = None, "backward_induction", "every step is solved"
+        steps, last, error = decisions, mdp.values_after(decisions), 0.0
+    else:
+        if method == "backward_induction":
+            raise DDNError("backward_induction needs a horizon; give one, or use the method auto")
+        if method != "rtdp":
+            forever = solve_last_stage(mdp, method, progress)
+        elif len(mdp.stages) > 1:
+            raise DDNError("rtdp needs tables that do not vary with the step; use the method auto")
+        else:
+            origin = mdp.start if start is None else distribution(start, mdp.states, "start")
+            bound = None if optimistic is None else by_state(optimistic, mdp.states, "optimistic")
+            forever = solve_by_trials(mdp, origin, bound, np.random.default_rng(seed), progress)
+        steps, last, error, stopped = mdp.stages[-1].first_step, forever.values, forever.error, forever.stopped
+
+    # Steps before a last stage that was cut short are still solved, so as to keep its bound.
+    values, error, reason = _backward_induction(mdp, steps, last, error, progress, error <= tolerance)
+    if error > tolerance and (reason or forever is None or forever.error <= tolerance):
+        stopped = reason or AT_ROUNDING
+    settled, converged = np.full(mdp.states.size, error <= tolerance), error <= tolerance
+    if forever and forever.settled is not None:
+        settled, converged = forever.settled, bool(forever.settled.any())
+    return MDPSolution(mdp, method, decisions, error, converged, stopped, (*progress.trace,), settled, values, forever)
+
+
+def planned_decisions(mdp: MDP, horizon: int | None) -> int | None:
+    """`horizon` decisions, or as many as the model has; None for no end."""
+    if not isinstance(mdp, MDP):
+        raise DDNError(f"give an MDP, not a {type(mdp).__name__}: use network.to_mdp() or mdp_from_arrays")
+    if horizon is None:
+        return mdp.horizon
+    if not isinstance(horizon, Integral) or horizon < 0:
+        raise DDNError(f"the horizon is a whole number of decisions, not {horizon!r}")
+    return int(horizon if mdp.horizon is None else min(horizon, mdp.horizon))
+
+
+def _check_settings(method: str, tolerance: float, max_iterations: int) -> None:
+    if method not in METHODS:
+        raise DDNError(unknown("method", method, METHODS))
+    if not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
+        raise DDNError(f"the tolerance is a number above 0, not {tolerance!r}")
+    if not isinstance(max_iterations, Integral) or max_iterations < 1:
+        raise DDNError(f"max_iterations is a whole number from 1, not {max_iterations!r}")
+
+
+def _backward_induction(
+    mdp: MDP, steps: int, last: Floats, error: float, progress: Progress, interruptible: bool
+) -> tuple[list[Floats], float, str | None]:
+    """The values at steps 0 to `steps` given the last, the largest error among them, and why it was cut short."""
+    if steps * mdp.states.size > MOST_STORED_VALUES:
+        raise TooLargeError(
+            f"{steps:,} steps of {mdp.states.size:,} states are more than the {MOST_STORED_VALUES:,} values that a "
+            "solution holds; use a shorter horizon, or a discount and no horizon"
+        )
+    values, largest, reason = [last], error, None
+    for stage in reversed(mdp.stages):
+        bellman = Bellman.at(mdp, stage.first_step) if stage.first_step < steps else None
+        while bellman and stage.first_step <= steps - len(values) and not reason:
+            best = bellman.action_values(values[-1]).max(axis=0)
+            error = (mdp.discount * error if mdp.discount else 0.0) + bellman.rounding(values[-1], best)
+            largest = max(largest, error)
+            values.append(np.where(mdp.ended, mdp.terminal_values, best))
+            reason = progress.request() if interruptible and len(values) <= steps else None
+            progress.trace.append(largest if len(values) > steps else math.inf)
+    # The steps that were not reached borrow the earliest values known.
+    return [values[-1]] * (steps + 1 - len(values)) + values[::-1], math.inf if reason else largest, reason
