@@ -9,10 +9,12 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Protocol
 
-from ddn.arrays import without_rounding_noise
+import numpy as np
+
+from ddn.arrays import Bools, Ints, without_rounding_noise
 from ddn.errors import EvidenceError, unknown
 from ddn.model.table import Table
-from ddn.model.variables import ENDING, NO_READING, Space, Variable, base_name, next_name
+from ddn.model.variables import ENDING, NO_READING, STEP, Space, Variable, base_name, next_name
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,18 @@ class Model:
     def start_options(self) -> list[int]:
         """The options under which sensors read before the first decision: the defaults, where there are any."""
         return [0 if each.default is None else each.index(each.default) for each in self.decisions]
+
+    def forbids(self, observed: Ints, options: Ints, steps: Ints | int) -> Bools:
+        """For (n, observed variables) and (n, decisions), whether the options are ruled out. An observed
+        variable that is negative is unknown, and rules nothing out."""
+        case = {each.name: options[:, column] for column, each in enumerate(self.decisions)}
+        case |= {each.name: np.maximum(observed[:, column], 0) for column, each in enumerate(self.observed)}
+        case[STEP] = np.searchsorted(self.phase_starts, steps, side="right") - 1  # type: ignore[assignment]
+        forbidden = np.zeros(len(options), bool)
+        for table in self.forbidden:
+            needed = [each.name in table.axes for each in self.observed]
+            forbidden |= (table.lookup(case) > 0) & (observed[:, np.array(needed, bool)] >= 0).all(axis=1)
+        return forbidden
 
     def tables(self) -> Iterator[tuple[str, Table]]:
         for state in self.states:

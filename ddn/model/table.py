@@ -39,8 +39,8 @@ class Table:
 
     @classmethod
     def from_dense(cls, axes: tuple[str, ...], array: Floats) -> "Table":
-        keys = np.flatnonzero(array)
-        return cls(axes, array.shape, keys, array.ravel()[keys].astype(np.float64))
+        keys = np.flatnonzero(array != 0)
+        return cls(axes, array.shape, keys, array.ravel()[keys].astype(np.float64, copy=False))
 
     @classmethod
     def from_cells(cls, axes: tuple[str, ...], shape: tuple[int, ...], keys: Ints, weights: Floats) -> "Table":

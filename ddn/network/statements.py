@@ -93,7 +93,7 @@ def probability_table(stated: Any, child: Variable, scope: Scope, when: Conditio
         table = _listed_table(form, stated, child, scope)
     if when is not None:
         table = _silenced(table, when, scope)
-    return _normalised(table, child, scope)
+    return _normalised(table, scope)
 
 
 def utility_table(stated: Any, scope: Scope) -> Table:
@@ -326,14 +326,20 @@ def _silenced(table: Table, when: Condition, scope: Scope) -> Table:
     return Table.from_dense((*(each.name for each in parents), table.axes[-1]), array)
 
 
-def _normalised(table: Table, child: Variable, scope: Scope) -> Table:
+def _normalised(table: Table, scope: Scope) -> Table:
     parents = [scope.axes[axis] for axis in table.parents]
     rows = table.keys // table.shape[-1]
+
+    def named(row: np.integer[Any]) -> str:
+        return f"the row for {_case(parents, int(row))}" if parents else "the distribution"
+
     for row in rows[table.weights < 0][:1]:
-        raise ModelError(f"the row for {_case(parents, int(row))} has a negative probability")
+        raise ModelError(f"{named(row)} has a negative probability")
     sums = np.bincount(rows, table.weights, math.prod(checked_shape(parents)))
-    for row in np.flatnonzero(np.abs(sums - 1) > SUM_TOLERANCE)[:1]:
-        raise ModelError(f"the row for {_case(parents, int(row))} sums to {sums[row]:.8g}, not 1")
+    for row in np.flatnonzero((sums < 1 - SUM_TOLERANCE) | (sums > 1 + SUM_TOLERANCE))[:1]:
+        raise ModelError(f"{named(row)} sums to {sums[row]:.8g}, not 1")
+    if 1 - 1e-15 <= sums.min() <= sums.max() <= 1 + 1e-15:
+        return table
     return Table(table.axes, table.shape, table.keys, table.weights / sums[rows])
 
 

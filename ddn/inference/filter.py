@@ -1,0 +1,264 @@
+"""The exact filter: one step at a time, whole logs, or many units at once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.errors import EvidenceError, located, unknown
+from ddn.inference.belief import BLANK, Belief, Beliefs, labelled, marginal_of, one_hot
+from ddn.inference.log import Log, one_row
+from ddn.inference.stepper import Move, Stepper
+from ddn.model.factored import Compilable, Model
+from ddn.model.variables import Space
+
+Action = Mapping[str, object] | str | None
+Readings = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class FilteredLog(Sequence[dict[str, dict[str, float]]]):
+    """As a sequence, each variable's distribution after each row. `belief` is the full belief after the last."""
+
+    log: Log
+    row_log_likelihoods: Floats
+    _uncertain: tuple[str, ...]
+    _marginals: Floats
+    _last: Beliefs
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of all the readings, given the decisions."""
+        return float(self.row_log_likelihoods.sum())
+
+    @cached_property
+    def belief(self) -> Belief:
+        return Belief(self._last.settled())
+
+    def marginal(self, name: str, rows: slice = slice(None)) -> Floats:
+        """(rows, the variable's values)."""
+        model, column = self.log.model, 0
+        for state in model.states:
+            if state.name == name and name in self._uncertain:
+                return self._marginals[rows, column : column + state.size]
+            if state.name == name:
+                return one_hot(self.log.readings[rows, model.observed.index(state)], state.size)
+            column += state.size * (state.name in self._uncertain)
+        raise KeyError(unknown("state variable", name, [state.name for state in model.states]))
+
+    def __len__(self) -> int:
+        return len(self.log)
+
+    def __getitem__(self, row: Any) -> Any:
+        picked = range(len(self))[row]
+        if isinstance(picked, range):
+            return [self[each] for each in picked]
+        rows = slice(picked, picked + 1)
+        return {state.name: labelled(state, self.marginal(state.name, rows)[0]) for state in self.log.model.states}
+
+    def __repr__(self) -> str:
+        return f"<FilteredLog of {len(self)} rows, log-likelihood {self.log_likelihood:.6g}>"
+
+
+class PossibleReadings(Mapping[str, dict[str, float]]):
+    """What may be read: by name each one's own distribution, and from `joint()` their combinations."""
+
+    def __init__(self, space: Space, chances: Floats) -> None:
+        self._space, self._chances = space, chances
+
+    def __getitem__(self, name: str) -> dict[str, float]:
+        axis = {each: axis for axis, each in enumerate(self)}[name]
+        return labelled(self._space.variables[axis], marginal_of(self._chances[None], self._space, axis)[0])
+
+    def __iter__(self) -> Iterator[str]:
+        return (variable.name for variable in self._space.variables)
+
+    def __len__(self) -> int:
+        return len(self._space.variables)
+
+    def joint(self) -> list[tuple[dict[str, str], float]]:
+        """Each possible combination with its probability, the likeliest first."""
+        order = np.argsort(-self._chances, kind="stable")[: np.count_nonzero(self._chances)]
+        return [(self._space.assignment(index), float(self._chances[index])) for index in order]
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+class Filter:
+    """Exact beliefs on the factored form. Every method returns a new belief.
+
+    An action is `{decision: option}`; a decision left out takes its default. Readings are `{name: value}`
+    for sensors and observed variables; one left out or None carries no information. In place of a value, a
+    list or dict of likelihoods is soft evidence, which a hidden variable takes too.
+    """
+
+    def __init__(self, network: Compilable) -> None:
+        self.model = network.compile()
+        self._stepper = Stepper(self.model)
+
+    def start(self, readings: Readings = None) -> Belief:
+        """The belief before the first decision, given anything read by then."""
+        return Belief(self.begin(one_row(self.model, self.model.start_options, readings)))
+
+    def update(self, belief: Belief, action: Action = None, readings: Readings = None) -> tuple[Belief, float]:
+        """One whole step. Returns the new belief, and the log-likelihood of the readings."""
+        row = one_row(self.model, self.model.options(action), readings)
+        self._check_own(belief)
+        self._check_row(row, belief)
+        beliefs, log_likelihoods = self.advance(belief.batch, row)
+        return Belief(beliefs), float(log_likelihoods[0])
+
+    def predict(self, belief: Belief, action: Action = None) -> Belief:
+        """The belief about the next state, before anything is read."""
+        return self.update(belief, action)[0]
+
+    def possible_readings(
+        self, predicted: Belief, action: Action = None, names: Sequence[str] = ()
+    ) -> PossibleReadings:
+        """The distribution of what will be read (all of it, or `names`), given a belief from `predict`."""
+        self._check_own(predicted)
+        known = [each.name for each in self.model.readables]
+        for name in set(names) - set(known):
+            raise EvidenceError(unknown("sensor or observed variable", name, known))
+        variables = [each for each in self.model.readables if not names or each.name in names]
+        chances = self._stepper.readings(
+            predicted.batch, one_row(self.model, self.model.options(action), None), variables
+        )
+        return PossibleReadings(Space(tuple(variables)), chances[0])
+
+    def correct(self, predicted: Belief, action: Action = None, readings: Readings = None) -> tuple[Belief, float]:
+        """Fold readings into a belief from `predict`, without taking a step. Also returns their log-likelihood."""
+        self._check_own(predicted)
+        options = self.model.start_options if predicted.step == 0 and action is None else self.model.options(action)
+        beliefs, log_likelihoods = self._step(predicted.batch, one_row(self.model, options, readings), Move.STAY)
+        return Belief(beliefs), float(log_likelihoods[0])
+
+    def begin(self, rows: Log) -> Beliefs:
+        """The first beliefs of a batch of units, from a row of readings each."""
+        return self._step(self._stepper.nothing(len(rows)), rows, Move.BEGIN)[0]
+
+    def advance(self, beliefs: Beliefs, rows: Log) -> tuple[Beliefs, Floats]:
+        """One step for a batch of units, a row each. Also returns the rows' log-likelihoods."""
+        return self._step(beliefs, rows, Move.ADVANCE)
+
+    def run(self, log: Log, belief: Belief | None = None) -> FilteredLog:
+        """Filter a whole log, from the start or from `belief`."""
+        if belief is not None:
+            self._check_own(belief)
+        return self._run(log, belief)
+
+    def run_many(self, logs: Sequence[Log]) -> list[FilteredLog]:
+        """Filter many units' logs, of any lengths."""
+        return [self._run(log, None) for log in logs]
+
+    @cached_property
+    def _prior(self) -> Belief:
+        return self.start()
+
+    def _step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[Beliefs, Floats]:
+        uncertain = self._stepper.uncertain_after(rows)
+        outcome = self._stepper.run(beliefs, rows, move, uncertain)
+        if outcome.impossible_row >= 0:
+            unit = np.array([outcome.impossible_row])
+            self._explain(beliefs.take(unit), rows.rows(unit), move)
+        after = self._stepper.after(outcome, beliefs.step + (move is Move.ADVANCE), uncertain, rows.readings)
+        return after.settled(), outcome.log_likelihoods
+
+    def _run(self, log: Log, belief: Belief | None) -> FilteredLog:
+        self._check_own(log)
+        if belief is not None and belief.step and log.has_start:
+            raise EvidenceError(f"{log.where(0)}: a start row cannot follow step {belief.step}")
+        belief = self._prior if belief is None else belief
+        beliefs, uncertain = belief.batch, self._stepper.uncertain_after(log)
+        log_likelihoods, marginals, done = [], [], 0
+        while done < len(log):
+            # The first row may change which variables are uncertain; the rest then run in one go.
+            move = Move.STAY if log.has_start and not done else Move.ADVANCE
+            count = len(log) - done if move is Move.ADVANCE and beliefs.uncertain == uncertain else 1
+            rows = log if count == len(log) else log.rows(slice(done, done + count))
+            refused = self._first_refused(rows, beliefs) if move is Move.ADVANCE else count
+            outcome = self._stepper.run(beliefs, rows, move, uncertain, np.array([0, refused]), marginals=True)
+            failed = refused if outcome.impossible_row < 0 else outcome.impossible_row
+            if failed < count:
+                self._explain_row(log, done + failed, belief)
+            step = beliefs.step + count * (move is Move.ADVANCE)
+            beliefs = self._stepper.after(outcome, step, uncertain, rows.readings[-1:])
+            log_likelihoods.append(outcome.log_likelihoods)
+            marginals.append(outcome.marginals)
+            done += count
+        if not len(log):
+            return FilteredLog(log, np.zeros(0), (), np.zeros((0, 0)), beliefs)
+        return FilteredLog(log, _end_to_end(log_likelihoods), uncertain, _end_to_end(marginals), beliefs)
+
+    def _check_own(self, made: Belief | Log) -> None:
+        model = made.batch.model if isinstance(made, Belief) else made.model
+        if model is not self.model and _vocabulary(model) != _vocabulary(self.model):
+            raise EvidenceError(f"this {type(made).__name__.lower()} belongs to a model with other variables")
+
+    def _first_refused(self, rows: Log, beliefs: Beliefs) -> int:
+        """The first of one unit's rows that is past the horizon or takes a forbidden option; else their count."""
+        model = self.model
+        allowed = len(rows) if model.horizon is None else max(min(len(rows), model.horizon - beliefs.step), 0)
+        if not model.forbidden:
+            return allowed
+        seen = np.concatenate([beliefs.settled().known, rows.readings[:-1, : len(model.observed)]])
+        forbidden = model.forbids(seen, rows.actions, beliefs.step + np.arange(len(rows)))
+        return int(min([allowed, *np.flatnonzero(forbidden)[:1]]))
+
+    def _check_row(self, row: Log, belief: Belief) -> None:
+        if self.model.horizon is not None and belief.step >= self.model.horizon:
+            raise EvidenceError(f"this step is past the model's horizon of {self.model.horizon} decisions")
+        if self._first_refused(row, belief.batch) == 0:
+            chosen = ", ".join(f"{name}={option}" for name, option in row.action(0).items())
+            raise EvidenceError(f"the model forbids {chosen} here; correct the action, or the model's `forbidden`")
+
+    def _explain_row(self, log: Log, row: int, first: Belief) -> NoReturn:
+        before = self._run(replace(log.rows(slice(row)), has_start=log.has_start and row > 0), first).belief
+        evidence, is_start = log.rows(slice(row, row + 1)), log.has_start and row == 0
+        with located(log.where(row)):
+            if not is_start:
+                self._check_row(evidence, before)
+            self._explain(before.batch, evidence, Move.STAY if is_start else Move.ADVANCE)
+
+    def _explain(self, before: Beliefs, row: Log, move: Move) -> NoReturn:
+        """Name the first reading that makes one unit's row impossible."""
+
+        def possible(evidence: Log) -> bool:
+            return self._stepper.run(before, evidence, move, self._stepper.uncertain_after(evidence)).impossible_row < 0
+
+        so_far = Log(self.model, row.actions, np.full_like(row.readings, BLANK))
+        if not possible(so_far):
+            raise EvidenceError("the problem has already reached an ending, so no step can follow")
+        for column, variable in enumerate(self.model.readables):
+            so_far.readings[0, column] = row.readings[0, column]
+            if row.readings[0, column] == BLANK or possible(so_far):
+                continue
+            reading = f"{variable.name}={variable.values[row.readings[0, column]]}"
+            if self._is_silent(variable.name, row):
+                raise EvidenceError(f"{reading}, but {variable.name} does not read under these decisions (see `when`)")
+            raise EvidenceError(
+                f"the model holds {reading} impossible after all that came before; "
+                "correct the reading, or give it a small probability in the model"
+            )
+        raise EvidenceError(f"the likelihoods for {', '.join(row.likelihoods)} rule out every state that is possible")
+
+    def _is_silent(self, name: str, row: Log) -> bool:
+        for sensor in self.model.sensors:
+            if sensor.name == name and sensor.sometimes_silent:
+                chosen = dict(zip((each.name for each in self.model.decisions), row.actions[0].tolist(), strict=True))
+                case = {axis: chosen.get(axis, 0) for axis in sensor.reading.parents}
+                return bool(sensor.reading.lookup(case | {name: sensor.size - 1}))
+        return False
+
+
+def _end_to_end(parts: list[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _vocabulary(model: Model) -> list[list[tuple[str, list[str]]]]:
+    groups = (model.states, model.decisions, model.readables)
+    return [[(each.name, list(each.values)) for each in group] for group in groups]

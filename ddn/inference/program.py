@@ -1,0 +1,169 @@
+"""Variable elimination for one step, planned once and laid out as arrays for the kernel.
+
+The belief is a tensor over the uncertain variables. Each operation multiplies it by one table and sums out
+the axes that no later table needs. Whatever is known in a row (decisions, readings, observed variables) is
+context: it picks a slice of a table and never becomes an axis.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddn.arrays import Bools, Floats, Ints, grid_offsets, strides_of
+from ddn.errors import TooLargeError
+from ddn.inference import kernel
+from ddn.model.table import Table
+
+MOST_BELIEF_CELLS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A table to multiply in. It is skipped in rows where the context `unless_blank` is negative. With
+    `soft`, it is also weighted along its last axis by the row's likelihoods, starting at that column."""
+
+    table: Table
+    unless_blank: str | None = None
+    soft: int = -1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    beliefs: Floats  # (units, cells)
+    in_logs: Bools  # (units,)
+    log_likelihoods: Floats  # (rows,)
+    marginals: Floats  # (rows, the output axes' values end to end)
+    impossible_row: int  # -1 if there is none; otherwise the rest is unfinished
+
+
+class Program:
+    def __init__(
+        self,
+        factors: Sequence[Factor],
+        sizes: Mapping[str, int],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        columns: Mapping[str, int],
+    ) -> None:
+        """`sizes` lists every possible axis, in the order that tensors keep; `columns` places the context."""
+        self._sizes, self._columns = sizes, columns
+        self._out_shape = np.array([sizes[axis] for axis in outputs], np.int64)
+        self._out_cells, self._marginal_columns = math.prod(self._out_shape.tolist()), int(self._out_shape.sum())
+        self._widest, self._work, self._shrinkage = self._volume(inputs), 0.0, 0.0
+        self._parts: list[list[Ints]] = [[np.zeros((0, width), np.int64)] for width in (2, 2, 2, 3)]
+        self._weight_parts: list[Floats] = [np.zeros(0)]
+        self._counts = [0, 0, 0, 0]
+        steps = self._order(list(factors), list(inputs), set(outputs))
+        operations = [self._lay_out(*step) for step in steps]
+        operations.append(self._header())
+        self._arrays = (np.array(operations, np.int64), *map(np.concatenate, self._parts))
+        self._weights = np.concatenate(self._weight_parts)
+        del self._parts, self._weight_parts
+
+    def run(
+        self, beliefs: Floats, in_logs: Bools, unit_starts: Ints, context: Ints, soft: Floats, marginals: bool = False
+    ) -> Outcome:
+        """Unit u takes rows unit_starts[u] up to unit_starts[u + 1]; several only if inputs match outputs."""
+        rows, in_logs = len(context), in_logs.copy()
+        updated, log_likelihoods = np.empty((len(beliefs), self._out_cells)), np.empty(rows)
+        by_row = np.empty((rows, self._marginal_columns if marginals else 0))
+        operations, terms, keys, rests, cells = self._arrays
+        impossible = kernel.run_rows.sized(rows * (self._work + 8 * self._widest + 30))(
+            *(beliefs, in_logs, unit_starts, context, soft),
+            *(operations, terms, keys, rests, cells, self._weights),
+            *(self._shrinkage, self._widest, self._out_shape),
+            *(updated, log_likelihoods, by_row),
+        )
+        return Outcome(updated, in_logs, log_likelihoods, by_row, impossible)
+
+    def _volume(self, axes: Sequence[str] | set[str]) -> int:
+        return math.prod(self._sizes[axis] for axis in axes)
+
+    def _free(self, factor: Factor) -> set[str]:
+        return {axis for axis in factor.table.axes if axis not in self._columns}
+
+    def _order(
+        self, factors: list[Factor], axes: list[str], outputs: set[str]
+    ) -> list[tuple[Factor, list[str], list[str]]]:
+        """Greedily, the factor that leaves the smallest tensor; each with its axes before and after."""
+        # A factor that may be skipped must leave the axes as they are, so those go last, on the outputs.
+        optional = [factor for factor in factors if factor.unless_blank]
+        waiting = [factor for factor in factors if not factor.unless_blank]
+        used = outputs.union(*map(self._free, waiting))
+        waiting += [Factor(Table.from_dense((axis,), np.ones(self._sizes[axis]))) for axis in axes if axis not in used]
+        free = [self._free(factor) for factor in waiting]
+        uses = Counter(axis for each in (*free, outputs) for axis in each)
+        steps = []
+        while waiting:
+            results = [{axis for axis in each.union(axes) if uses[axis] > (axis in each)} for each in free]
+            best = min(range(len(waiting)), key=lambda number: self._volume(results[number]))
+            if self._volume(results[best]) > MOST_BELIEF_CELLS:
+                raise TooLargeError(
+                    f"the exact filter needs a table of {self._volume(results[best]):,} cells at "
+                    f"{waiting[best].table.axes[-1]}, and the limit is {MOST_BELIEF_CELLS:,}; "
+                    "use fewer hidden variables, or filter independent parts as separate models"
+                )
+            uses.subtract(free.pop(best))
+            after = [axis for axis in self._sizes if axis in results[best]]
+            steps.append((waiting.pop(best), axes, after))
+            axes = after
+        return steps + [(factor, axes, axes) for factor in optional]
+
+    def _header(self) -> list[int]:
+        header = [0] * kernel.FIELDS
+        header[kernel.TERMS], header[kernel.KEYS], header[kernel.RESTS] = self._counts[:3]
+        return header
+
+    def _lay_out(self, factor: Factor, before: list[str], after: list[str]) -> list[int]:
+        table, header = factor.table, self._header()
+        reads = dict(zip(before, strides_of(tuple(self._sizes[axis] for axis in before)), strict=True))
+        writes = dict(zip(after, strides_of(tuple(self._sizes[axis] for axis in after)), strict=True))
+        known = {axis: size for axis, size in zip(table.axes, table.shape, strict=True) if axis in self._columns}
+        slices = dict(zip(known, strides_of(tuple(known.values())), strict=True))
+
+        def offsets(strides: Mapping[str, int]) -> Ints:
+            moves = (table.positions(axis) * strides[axis] for axis in table.axes if axis in strides)
+            return sum(moves, np.zeros(len(table.keys), np.int64))
+
+        slice_of_cell = offsets(slices)
+        order = np.argsort(slice_of_cell, kind="stable")
+        keys, starts = np.unique(slice_of_cell[order], return_index=True)
+        run, rest = self._untouched([axis for axis in before if axis not in table.axes], reads, writes)
+        parts = (
+            np.array([(self._columns[axis], stride) for axis, stride in slices.items()], np.int64).reshape(-1, 2),
+            np.column_stack([np.append(keys, -1), np.append(starts, len(order)) + self._counts[3]]),
+            rest,
+            np.column_stack([offsets(reads), offsets(writes), table.outcomes])[order],
+        )
+        for number, part in enumerate(parts):
+            self._parts[number].append(part)
+            self._counts[number] += len(part)
+        self._weight_parts.append(table.weights[order])
+        header[kernel.KEY_COUNT], header[kernel.DIRECT] = len(keys), len(keys) == math.prod(known.values())
+        header[kernel.RUN], header[kernel.RUN_IN], header[kernel.RUN_OUT] = run
+        header[kernel.SIZE], header[kernel.SOFT] = self._volume(after), factor.soft
+        header[kernel.SKIP] = self._columns[factor.unless_blank] if factor.unless_blank else -1
+        self._widest = max(self._widest, self._volume(after))
+        self._work += len(order) / max(len(keys), 1) * len(rest) * (run[0] + 6) + self._volume(after) + 10
+        self._shrinkage += math.log(table.weights.min(initial=1.0))
+        return header
+
+    def _untouched(
+        self, axes: list[str], reads: Mapping[str, int], writes: Mapping[str, int]
+    ) -> tuple[tuple[int, int, int], Ints]:
+        """Split the axes that a table leaves alone into one evenly strided run, and offsets for the rest."""
+        blocks = [(1, 0, 0)]
+        for axis in axes:
+            size, (length, read, write) = self._sizes[axis], blocks[-1]
+            if (read, write) == (size * reads[axis], size * writes[axis]):
+                size *= length
+                blocks.pop()
+            blocks.append((size, reads[axis], writes[axis]))
+        # A contiguous run is vectorised and kind to the cache, so it wins once it is long enough.
+        run = max(blocks, key=lambda block: (block[1:] == (1, 1) and block[0] >= 16, block[0]))
+        blocks.remove(run)
+        lengths = [block[0] for block in blocks]
+        return run, np.column_stack([grid_offsets(lengths, [block[side] for block in blocks]) for side in (1, 2)])

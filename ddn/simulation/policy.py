@@ -1,0 +1,73 @@
+"""What the simulator asks of a policy, and the simplest ones."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from ddn.arrays import Ints
+from ddn.errors import DDNError, located
+from ddn.inference.belief import Belief, Beliefs
+from ddn.model.factored import Model
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a policy may know about the episodes that are still running."""
+
+    model: Model
+    step: int
+    episodes: Ints  # (n,) their numbers, which stay the same as others end
+    readings: Ints  # (n, model.readables): the latest ones, negative where nothing was read
+    beliefs: Beliefs | None  # None only for a policy with `uses_beliefs = False`
+    random: np.random.Generator  # the policy's own stream
+    memory: dict[str, Any]  # the policy's to write in; it lasts as long as these episodes
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """Anything with `choose`. One that sets `uses_beliefs = False` spares the simulator its filtering."""
+
+    def choose(self, situation: Situation) -> Ints:
+        """(episodes, decisions): the position of each decision's option."""
+
+
+class DefaultPolicy:
+    """Takes every decision's default."""
+
+    uses_beliefs = False
+
+    def choose(self, situation: Situation) -> Ints:
+        return np.tile(np.array(situation.model.options(), np.int32), (len(situation.episodes), 1))
+
+
+class RandomPolicy:
+    """Picks evenly among the actions that are allowed."""
+
+    uses_beliefs = False
+
+    def choose(self, situation: Situation) -> Ints:
+        model = situation.model
+        options = np.zeros((len(situation.episodes), len(model.decisions)), np.int32)
+        observed, undecided = situation.readings[:, : len(model.observed)], np.ones(len(options), bool)
+        for _ in range(10_000):
+            options[undecided] = situation.random.integers(model.action_space.shape, size=options[undecided].shape)
+            undecided = model.forbids(observed, options, situation.step)
+            if not undecided.any():
+                return options
+        raise DDNError("`forbidden` leaves too few actions to find one at random")
+
+
+@dataclass(frozen=True)
+class FunctionPolicy:
+    """A user's rule from one belief to an action, `{decision: option}`."""
+
+    rule: Callable[[Belief], Mapping[str, object] | str | None]
+
+    def choose(self, situation: Situation) -> Ints:
+        beliefs, model = situation.beliefs, situation.model
+        assert beliefs is not None
+        with located("the policy's action"):
+            options = [model.options(self.rule(beliefs[unit])) for unit in range(len(beliefs))]
+        return np.array(options, np.int32).reshape(len(beliefs), -1)

@@ -1,0 +1,76 @@
+"""What a simulation returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.inference.log import Log
+from ddn.model.variables import ENDING, NOT_ENDED
+
+TRUE_STATE = "true."
+UTILITY = "step.utility"
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """One episode in full. Row 0 of each array is the start, and row t follows the t-th decision."""
+
+    history: Log
+    states: Ints  # (rows, state variables): the true ones
+    utilities: Floats  # (rows,) each step's sum, not discounted
+    discounted_return: float
+
+    def state(self, row: int) -> dict[str, str]:
+        pairs = zip(self.history.model.states, self.states[row], strict=True)
+        return {state.name: state.values[position] for state, position in pairs}
+
+    @property
+    def ending(self) -> str | None:
+        """The ending that stopped the episode, if one did."""
+        name = self.history.read(-1).get(ENDING, NOT_ENDED) if self.history.model.ending else NOT_ENDED
+        return None if name == NOT_ENDED else name
+
+    @cached_property
+    def log(self) -> Log:
+        """The episode as a log, with the true states and utilities as labels. It has a start row only if
+        something can be learned before the first decision."""
+        model = self.history.model
+        labels = {
+            TRUE_STATE + state.name: [state.values[position] for position in positions.tolist()]
+            for state, positions in zip(model.states, self.states.T, strict=True)
+            if not state.observed
+        } | {UTILITY: [f"{utility:.12g}" for utility in self.utilities.tolist()]}
+        if model.read_at_start or model.ending or any(len(state.initial.keys) > 1 for state in model.observed):
+            return replace(self.history, labels=labels)
+        labels = {name: cells[1:] for name, cells in labels.items()}
+        return replace(self.history.rows(slice(1, None)), labels=labels, unit=self.history.unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    steps: int
+    seed: int
+    by_utility: Mapping[str, Floats]  # (episodes,) discounted sums; endings are under "(ending)"
+    lengths: Ints  # (episodes,) decisions taken
+    episodes: Sequence[Episode]  # the first few, in full
+
+    @cached_property
+    def returns(self) -> Floats:
+        """(episodes,) discounted."""
+        return sum(self.by_utility.values(), np.zeros(len(self.lengths)))
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def standard_error(self) -> float | None:
+        """Of `mean_return`; None for one episode."""
+        return float(self.returns.std(ddof=1) / len(self.returns) ** 0.5) if len(self.returns) > 1 else None
+
+    def __repr__(self) -> str:
+        error = "" if self.standard_error is None else f" ± {self.standard_error:.3g}"
+        return f"<Simulation of {len(self.lengths)} x {self.steps} steps: mean return {self.mean_return:.6g}{error}>"
