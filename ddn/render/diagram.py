@@ -1,0 +1,92 @@
+"""A Graphviz picture that can be saved or shown in a notebook, with no Graphviz program installed."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import graphviz
+import pygraphviz
+
+from ddn.errors import DDNError
+from ddn.files import PathLike, replacing
+from ddn.render import style
+
+POINTS_PER_INCH = 72
+PNG_DOTS_PER_INCH = 200
+LONGEST_PNG_INCHES = 50
+
+_STDERR = 2
+_FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
+
+
+class Diagram:
+    """`graph` is a `graphviz.Digraph`, which may be changed before saving.
+
+    It is laid out by `dot`, unless its `layout` attribute names another engine.
+    """
+
+    def __init__(self, graph: graphviz.Digraph) -> None:
+        self.graph = graph
+
+    @property
+    def source(self) -> str:
+        """The picture in the DOT language."""
+        return str(self.graph.source)
+
+    def save(self, path: PathLike) -> None:
+        """Write the picture as SVG, PNG, PDF or DOT, whichever the name's suffix says."""
+        file_format = _FORMATS.get(Path(path).suffix.lower())
+        if file_format is None:
+            raise DDNError(f"cannot write {path}: a diagram's name ends in one of {', '.join(_FORMATS)}")
+        with replacing(path) as scratch:
+            scratch.write_bytes(self.source.encode() if file_format == "dot" else self._rendered(file_format))
+
+    def _repr_svg_(self) -> str:
+        return self._rendered("svg").decode()
+
+    def _rendered(self, file_format: str) -> bytes:
+        graph = _parsed(self.graph)
+        if file_format == "png":
+            graph.graph_attr.update(dpi=PNG_DOTS_PER_INCH, size=LONGEST_PNG_INCHES)
+        return bytes(graph.draw(format=file_format, prog="dot"))
+
+
+def styled_graph(name: str, **attributes: str) -> graphviz.Digraph:
+    """An empty graph in the shared font and colours."""
+    text = {"fontname": style.FONT, "fontsize": str(style.FONT_SIZE), "fontcolor": style.INK}
+    return graphviz.Digraph(
+        name,
+        graph_attr=text | {"bgcolor": style.PAPER, "pad": "0.05"} | attributes,
+        node_attr=text | {"color": style.INK, "style": "filled", "fillcolor": style.PAPER},
+        edge_attr=text | {"color": style.INK, "arrowsize": "0.7"},
+    )
+
+
+def label_sizes(labels: Sequence[str]) -> list[tuple[float, float]]:
+    """Each label's width and height in points, in the font that this machine will draw it in."""
+    graph = styled_graph("labels")
+    for number, label in enumerate(labels):
+        graph.node(str(number), label, shape="plain")
+    measured = _parsed(graph)
+    measured.layout("dot")
+    sizes = (measured.get_node(str(number)).attr for number in range(len(labels)))
+    return [(float(size["width"]) * POINTS_PER_INCH, float(size["height"]) * POINTS_PER_INCH) for size in sizes]
+
+
+@cache
+def _load_fonts_quietly() -> None:
+    """On first use, the bundled font library prints harmless warnings about a newer system's settings."""
+    with suppress(OSError), os.fdopen(os.dup(_STDERR), "wb") as original, Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            pygraphviz.AGraph().from_string("digraph { text }").layout("dot")
+        finally:
+            os.dup2(original.fileno(), _STDERR)
+
+
+def _parsed(graph: graphviz.Digraph) -> pygraphviz.AGraph:
+    _load_fonts_quietly()
+    # AGraph(string=...) would take "charset=" inside a label for the file's encoding.
+    return pygraphviz.AGraph().from_string(graph.source)

@@ -1,0 +1,136 @@
+"""Gives every variable one row and one column, the same in each slice, so that few arcs cross.
+
+Graphviz's own engines cannot keep rows across slices. This is simulated annealing with a fixed seed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.render.slices import Item, Role, Slices
+
+# Within a slice, time runs to the right: the state, its readings, the decisions, their utilities.
+_COLUMNS: dict[Role, tuple[int, ...]] = {
+    "hidden": (0,),
+    "observed": (0,),
+    "sensor": (0, 1),
+    "ending": (0, 1),
+    "decision": (1, 2),
+    "utility": (1, 2, 3),
+    "final": (3,),
+}
+_COLUMN_COUNT = 4
+_COLUMN_WIDTH = 2.2  # in rows
+_NODE_RADIUS = 0.43  # in cells
+_CLEAR_RADIUS = 0.58
+
+# Costs, in crossings.
+_SHARED_CELL_COST = 1e6
+_BLOCKED_ARC_COST = 4.0
+_CLOSE_ARC_COST = 0.8
+_LENGTH_COST = 0.07
+_BACKWARD_ARC_COST = 1.0
+_ROW_COST = 0.6
+_COLUMN_COST = 0.3
+_CONVENTION_COST = 0.15
+_INFORMATION_WEIGHT = 0.4
+
+_HOTTEST = 1.2
+_SWEEPS_PER_RESTART = 20
+_MOST_SWEEPS = 120
+_MOST_COMPARISONS = 250_000_000
+
+
+class Cell(NamedTuple):
+    row: int
+    column: int
+
+
+def place(slices: Slices) -> dict[Item, Cell]:
+    """Rows count from the top. Rows and columns give an order; some numbers may be unused."""
+    search = _Search(slices)
+    count = len(search.items)
+    comparisons_per_sweep = 3 * count**2 * len(slices.arcs) * (len(slices.arcs) + len(slices.nodes))
+    sweeps = min(_MOST_SWEEPS, _MOST_COMPARISONS // max(comparisons_per_sweep, 1))
+    restarts = max(1, sweeps // _SWEEPS_PER_RESTART)
+    # Built from the cold end, so that a large network's single sweep only improves the order of declaration.
+    temperatures = np.linspace(0, 1, sweeps // restarts)[::-1] ** 2 * _HOTTEST
+    generator = np.random.default_rng(0)
+    tries = [search.anneal(temperatures, generator) for _ in range(restarts)]
+    _, rows, columns = min(tries, key=lambda each: each[0])
+    return {item: Cell(int(row), int(column)) for item, row, column in zip(search.items, rows, columns, strict=True)}
+
+
+class _Search:
+    """Arrays of rows and of columns have the shape (candidates, items)."""
+
+    def __init__(self, slices: Slices) -> None:
+        self.items = list(dict.fromkeys(node.item for node in slices.nodes))
+        numbers = {node: number for number, node in enumerate(slices.nodes)}
+        self.item_of_node = np.array([self.items.index(node.item) for node in slices.nodes])
+        self.slice_of_node = np.array([node.slice for node in slices.nodes])
+        self.tails = np.array([numbers[arc.tail] for arc in slices.arcs], np.int64)
+        self.heads = np.array([numbers[arc.head] for arc in slices.arcs], np.int64)
+        self.weights = np.array([_INFORMATION_WEIGHT if arc.kind == "information" else 1 for arc in slices.arcs])
+        roles = np.array([item.role for item in self.items])
+        self.is_state = np.isin(roles, ("hidden", "observed"))
+        # By convention, decisions lie above the state and sensors below it.
+        self.side = (roles == "sensor") - 2 * (roles == "decision")
+
+    def anneal(self, temperatures: Floats, generator: np.random.Generator) -> tuple[float, Ints, Ints]:
+        """The cost, rows and columns after one sweep over the items at each temperature."""
+        cost = np.inf
+        rows = np.argsort(np.argsort(self.side, kind="stable"))
+        columns = np.array([_COLUMNS[item.role][-1] for item in self.items])
+        for temperature in temperatures:
+            for moved in generator.permutation(len(self.items)):
+                new_rows, new_columns = self._moves(rows, columns, moved)
+                costs = self.cost(new_rows, new_columns)
+                chosen = np.argmin(costs - temperature * generator.gumbel(size=len(costs)))
+                cost, rows, columns = costs[chosen], new_rows[chosen], new_columns[chosen]
+        return cost, rows, columns
+
+    def _moves(self, rows: Ints, columns: Ints, moved: int) -> tuple[Ints, Ints]:
+        """One item put into each row or gap, in each column that it may take. It swaps rows with any occupant."""
+        to_row, to_column = np.meshgrid(np.arange(2 * rows.max() + 3), _COLUMNS[self.items[moved].role])
+        new_rows, new_columns = np.tile(2 * rows + 1, (to_row.size, 1)), np.tile(columns, (to_row.size, 1))
+        new_rows[(new_rows == to_row.reshape(-1, 1)) & (columns == to_column.reshape(-1, 1))] = 2 * rows[moved] + 1
+        new_rows[:, moved], new_columns[:, moved] = to_row.ravel(), to_column.ravel()
+        return _closed_up(new_rows), new_columns
+
+    def cost(self, rows: Ints, columns: Ints) -> Floats:
+        x = _closed_up(self.slice_of_node * _COLUMN_COUNT + columns[:, self.item_of_node]).astype(np.float32)
+        y = rows[:, self.item_of_node].astype(np.float32)
+        dx, dy = x[:, self.heads] - x[:, self.tails], y[:, self.heads] - y[:, self.tails]
+
+        # Each node seen from each arc's tail: (candidates, arcs, nodes).
+        to_x, to_y = x[:, None] - x[:, self.tails, None], y[:, None] - y[:, self.tails, None]
+        across = dx[..., None] * to_y - dy[..., None] * to_x
+        along = dx[..., None] * to_x + dy[..., None] * to_y
+        squared = (dx**2 + dy**2)[..., None]
+        beside = (along > 0) & (along < squared)
+        blocked, close = (beside & (abs(across) < radius * squared**0.5) for radius in (_NODE_RADIUS, _CLEAR_RADIUS))
+        straddles = across[..., self.tails] * across[..., self.heads] < 0
+        crossings = (straddles & straddles.transpose(0, 2, 1)) @ self.weights @ self.weights / 2
+
+        by_arc = _BACKWARD_ARC_COST * (dx < 0) + _LENGTH_COST * np.hypot(_COLUMN_WIDTH * dx, dy)
+        cells = np.sort(x * len(self.items) + y, axis=1)
+        middle = rows[:, self.is_state].mean(axis=1, keepdims=True)
+        return np.asarray(
+            crossings
+            + by_arc @ self.weights
+            + _BLOCKED_ARC_COST * blocked.sum(axis=(1, 2))
+            + _CLOSE_ARC_COST * close.sum(axis=(1, 2))
+            + _SHARED_CELL_COST * (np.diff(cells, axis=1) == 0).sum(axis=1)
+            + _ROW_COST * rows.max(axis=1)
+            + _COLUMN_COST * x.max(axis=1)
+            + _CONVENTION_COST * (self.side * (rows - middle) < 0) @ abs(self.side)
+        )
+
+
+def _closed_up(numbers: Ints) -> Ints:
+    """Each line of numbers renumbered from 0 without gaps, in the same order."""
+    used = np.zeros((len(numbers), numbers.max() + 1), bool)
+    np.put_along_axis(used, numbers, True, axis=1)
+    return np.take_along_axis(used.cumsum(axis=1) - 1, numbers, axis=1)

@@ -1,0 +1,174 @@
+from functools import cache
+from itertools import combinations
+from xml.etree import ElementTree
+
+import pygraphviz
+import pytest
+
+from ddn.errors import DDNError, TooLargeError
+from ddn.formats.loading import bundled_networks, load
+from ddn.network.network import DynamicDecisionNetwork
+from ddn.render import style
+from ddn.render.network_diagram import draw
+
+
+class Picture:
+    """A diagram read back from its DOT source. A node is known by its label and its slice."""
+
+    def __init__(self, diagram):
+        self.graph = pygraphviz.AGraph().from_string(diagram.source)
+        panels = sorted(self.graph.subgraphs(), key=lambda panel: float(panel.graph_attr["bb"].split(",")[0]))
+        self.titles = [panel.graph_attr["label"] for panel in panels]
+        self.keys = {node: (node.attr["label"], index) for index, panel in enumerate(panels) for node in panel.nodes()}
+        self.nodes = {key: node.attr for node, key in self.keys.items()}
+
+    def parents(self, label, index, line=""):
+        arcs = [arc for arc in self.graph.edges() if (arc.attr["style"] or "") == line]
+        return {self.keys[tail] for tail, head in arcs if self.keys[head] == (label, index)}
+
+    def boxes(self):
+        """Each node's label, centre and size, in points."""
+        for (label, _), node in self.nodes.items():
+            yield label, *map(float, node["pos"].split(",")), float(node["width"]) * 72, float(node["height"]) * 72
+
+
+@cache
+def picture_of(name, **options):
+    return Picture(draw(load(name), **options))
+
+
+def texts_of(diagram):
+    return [element.text for element in ElementTree.fromstring(diagram._repr_svg_()).findall(".//{*}text")]
+
+
+def network_of(names, values=("a", "b")):
+    network = DynamicDecisionNetwork()
+    for name in names:
+        network.add_state(name, values, initial=values[0], next=[{"if": {name: values}, "then": values[0]}])
+    return network
+
+
+def test_shapes_and_shading_follow_the_conventions():
+    nodes = picture_of("pump").nodes
+    looks = {name: (nodes[name, 0]["shape"], nodes[name, 0]["fillcolor"]) for name, index in nodes if index == 0}
+    assert looks["bearing"] == ("ellipse", style.CHANCE_FILL)
+    assert looks["load"] == looks["drip"] == ("ellipse", style.OBSERVED_FILL)
+    assert (looks["inspect"][0], looks["work"][0]) == ("box", "diamond")
+
+
+def test_arcs_follow_the_tables():
+    picture = picture_of("pump")
+    assert picture.titles == ["step t", "step t + 1"]
+    assert picture.parents("seal", 1) == {("seal", 0), ("maintain", 0), ("bearing", 1)}
+    assert picture.parents("oil_sample", 1) == {("bearing", 1), ("inspect", 0)}
+    assert picture.parents("breakdown", 0) == {("bearing", 0), ("bearing", 1)}
+
+
+def test_information_arcs_come_from_what_is_seen():
+    seen = {("load", 0), ("vibration", 0), ("drip", 0), ("oil_sample", 0)}
+    assert picture_of("pump").parents("maintain", 0, "dashed") == seen
+    assert "dashed" not in draw(load("tiger"), information=False).source
+
+
+def test_the_start_has_readings_only_if_the_model_asks():
+    picture = picture_of("tiger", steps=3)
+    assert picture.titles == ["step 0", "step 1", "step 2", "step 3"]
+    assert {index for name, index in picture.nodes if name == "growl"} == {1, 2, 3}
+    assert {index for name, index in picture.nodes if name == "action"} == {0, 1, 2}
+    assert ("fever", 0) in picture_of("diagnosis", steps=1).parents("action", 0, "dashed")
+
+
+def test_initial_parents_readings_in_utilities_steps_and_the_horizon():
+    network = network_of(["x"])
+    network.horizon = 2
+    network.add_state("y", ["a"], initial=[{"if": {"x": ["a", "b"]}, "then": "a"}], next="a")
+    network.add_sensor("s", ["a", "b"], reading=[0.5, 0.5])
+    network.add_utility("u", [{"if": {"s": "a", "step": 1}, "then": 1}])
+    network.add_utility("f", [{"if": {"x": "a"}, "then": 1}], final=True)
+    picture = Picture(draw(network, steps=2))
+    assert (picture.parents("y", 0), picture.parents("y", 1)) == ({("x", 0)}, set())
+    assert picture.parents("u", 1) == {("s", 2)}
+    assert picture.parents("f", 2) == {("x", 2)}
+    assert picture.titles == ["step 0", "step 1", "step 2 (the end)"]
+
+
+def test_endings_are_listed_with_their_values():
+    assert picture_of("grid").parents(r"ends if\ngoal: +1\ntrap: -1", 1) == {("cell", 1)}
+
+
+def test_final_utilities_short_of_the_horizon_get_their_own_slice():
+    picture = picture_of("troubleshooting")
+    assert picture.titles[-1] == "step 4 (the end)"
+    assert picture.parents("plugs_left", 2) == {("plugs", 2)}
+    assert picture.parents("plugs", 2, "dotted") == {("plugs", 1)}
+
+
+@pytest.mark.parametrize("name", bundled_networks())
+def test_each_variable_keeps_its_row_and_no_nodes_overlap(name):
+    for (first, x1, y1, w1, h1), (second, x2, y2, w2, h2) in combinations(picture_of(name).boxes(), 2):
+        assert first != second or y1 == y2
+        assert abs(x1 - x2) > (w1 + w2) / 2 or abs(y1 - y2) > (h1 + h2) / 2
+
+
+def test_a_network_too_large_to_tidy_is_still_drawn_without_overlaps():
+    picture = Picture(draw(network_of([f"part{number}" for number in range(75)])))
+    assert len({node["pos"] for node in picture.nodes.values()}) == 150
+
+
+def test_the_same_network_gives_the_same_picture():
+    assert draw(load("diagnosis")).source == draw(load("diagnosis").compile()).source
+
+
+def test_a_belief_is_drawn_once_as_bars():
+    diagram = draw(load("tiger"), steps=2, belief={"tiger": {"left": 0.75, "right": 0.25}})
+    texts = texts_of(diagram)
+    assert [texts.count(text) for text in ("left", "0.750", "0.250", "step t + 2")] == [1, 1, 1, 1]
+    assert f'width="36" height="8" fixedsize="true" bgcolor="{style.ACCENT}"' in diagram.source
+
+
+def test_only_the_likeliest_of_many_values_get_bars():
+    values = [f"v{number}" for number in range(10)]
+    texts = texts_of(draw(network_of(["x"], values), belief={"x": {v: k / 45 for k, v in enumerate(values)}}))
+    assert [text for text in texts if text in values] == ["v9", "v8", "v7", "v6"]
+    assert texts[texts.index("6 others") + 1] == "0.333"
+
+
+@pytest.mark.parametrize(
+    ("belief", "message"),
+    [
+        ({"tigre": {}}, "did you mean 'tiger'"),
+        ({"tiger": {"up": 1}}, "unknown value 'up'"),
+        ({"tiger": {"left": float("nan")}}, "between 0 and 1"),
+    ],
+)
+def test_a_belief_that_does_not_fit_is_refused(belief, message):
+    with pytest.raises(DDNError, match=message):
+        draw(load("tiger"), belief=belief)
+
+
+def test_names_stay_text_in_every_format(tmp_path, capfd):
+    state, sensor, decision, utility, ending = names = ["<b>x</b>", 'a:b "c"', "R&amp;D \\N", "<<u>>", "süß\\"]
+    values = ["<td>", "\\G & é"]
+    network = network_of([state], values)
+    network.add_sensor(sensor, values, reading=values[0])
+    network.add_decision(decision, values)
+    network.add_utility(utility, [{"if": {decision: values[0], sensor: values[0]}, "then": 1}])
+    network.add_ending(ending, {state: values[1]})
+    diagram = draw(network, belief={state: dict.fromkeys(values, 0.5)})
+    assert {*names, *values} <= set(texts_of(diagram))
+    for suffix in ("png", "pdf", "dot"):
+        diagram.save(tmp_path / f"a.{suffix}")
+    assert capfd.readouterr().err == ""
+    assert pygraphviz.AGraph(tmp_path / "a.dot").number_of_nodes() == 7
+
+
+@pytest.mark.parametrize(("steps", "message"), [(0, "1 or more"), (1.5, "whole number"), (5, "horizon is 4")])
+def test_impossible_steps_are_refused(steps, message):
+    with pytest.raises(DDNError, match=message):
+        draw(load("troubleshooting"), steps=steps)
+
+
+@pytest.mark.parametrize(("variables", "steps"), [(1, 10**12), (76, None)])
+def test_a_huge_picture_is_refused(variables, steps):
+    with pytest.raises(TooLargeError, match="at most 150 nodes"):
+        draw(network_of([f"part{number}" for number in range(variables)]), steps=steps)
