@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ddn.arrays import Floats
+from ddn.arrays import Floats, Sparse
 from ddn.errors import DDNError, ModelError
 from ddn.model.table import SUM_TOLERANCE
 from ddn.model.variables import Space
+
+# A row this close to one is as close as float64 gets, so it is used without a copy.
+_ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
 def by_state(numbers: Any, states: Space, what: str) -> Floats:
@@ -70,3 +73,21 @@ def dense_array(stated: Any, what: str) -> Floats:
 def check_shape(array: Any, shape: tuple[int, ...], where: str, axes: str) -> None:
     if array.shape != shape:
         raise ModelError(f"{where}: the shape must be {shape} ({axes}), not {array.shape}")
+
+
+def stochastic(matrix: Sparse, where: str, rows: Space) -> Sparse:
+    """The matrix, rescaled if its rows were rounded."""
+    if not matrix.data.min(initial=0) >= 0:
+        cell = np.flatnonzero(~(matrix.data >= 0))[0]
+        row = int(np.searchsorted(matrix.indptr, cell, side="right")) - 1
+        raise ModelError(f"{where}: the row for state {rows[row]} holds {matrix.data[cell]:g}, which is no probability")
+    sums = matrix @ np.ones(matrix.shape[1])
+    furthest = max(sums.max() - 1, 1 - sums.min())
+    if furthest > SUM_TOLERANCE:
+        row = int(np.argmax(np.abs(sums - 1) > SUM_TOLERANCE))
+        raise ModelError(f"{where}: the row for state {rows[row]} sums to {sums[row]:.8g}, not 1")
+    if furthest <= _ROUNDING:
+        return matrix
+    rescaled = matrix.copy()
+    rescaled.data /= sums.repeat(np.diff(matrix.indptr))
+    return rescaled

@@ -11,13 +11,9 @@ from scipy import sparse
 
 from ddn.arrays import Bools, Floats, Sparse
 from ddn.errors import ModelError, listed
-from ddn.model.arguments import by_state, check_shape, dense_array, distribution, index_in, real_array
-from ddn.model.table import SUM_TOLERANCE
+from ddn.model.arguments import by_state, check_shape, dense_array, distribution, index_in, real_array, stochastic
 from ddn.model.tabular import MDP, POMDP, Stage, looping_at
 from ddn.model.variables import ENDING, NOT_ENDED, Numbered, Space, Variable
-
-# A row this close to one is as close as float64 gets, so it is used without a copy.
-_ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
 def mdp_from_arrays(
@@ -52,7 +48,7 @@ def mdp_from_arrays(
     for action, name in enumerate(action_space):
         where = f"transitions, action {name}"
         check_shape(matrices[action], (size, size), where, "states, next states")
-        matrices[action] = _stochastic(looping_at(matrices[action], ended | ~permitted[:, action]), where, state_space)
+        matrices[action] = stochastic(looping_at(matrices[action], ended | ~permitted[:, action]), where, state_space)
     expected = _expected_rewards(rewards, matrices, permitted & ~ended[:, None], state_space, action_space)
     if final_values is not None:
         worth = np.where(ended, worth, by_state(final_values, state_space, "final_values"))
@@ -78,8 +74,7 @@ def pomdp_from_arrays(
     With endings, a percept also holds the variable `ending`: "no", or the state that was reached.
     """
     mdp = mdp_from_arrays(transitions, rewards, discount, **settings)
-    if not mdp.allowed[~mdp.ended].all(axis=0)[mdp.allowed[~mdp.ended].any(axis=0)].all():
-        raise ModelError("allowed: the state is hidden, so an action must be allowed in every state or in none")
+    check_allowed_unseen(mdp)
     shared = not _is_matrix_list(observations) and real_array(observations, "observations").ndim == 2
     matrices = _matrices([observations] if shared else observations, "observations")
     if not shared and len(matrices) != mdp.actions.size:
@@ -96,16 +91,25 @@ def pomdp_from_arrays(
         if percepts.size == width:
             return matrix
         columns = matrix.indices.astype(np.int64) * (percepts.size // width) + which.repeat(np.diff(matrix.indptr))
-        return sparse.csr_array((matrix.data, columns, matrix.indptr), (size, percepts.size))
+        return sparse.csr_array((matrix.data, columns, matrix.indptr), (size, percepts.size), copy=True)
 
     for action, matrix in enumerate(matrices):
         where = "observations" if shared else f"observations, action {mdp.actions[action]}"
         check_shape(matrix, (size, width), where, "next states, observations")
-        matrices[action] = with_ending(_stochastic(matrix, where, mdp.states))
+        matrices[action] = with_ending(stochastic(matrix, where, mdp.states))
     # Nothing is read before the first decision, which shows as the last reading in every state.
     unread = sparse.csr_array((np.ones(size), np.full(size, width - 1), np.arange(size + 1)), (size, width))
     stage = replace(mdp.stages[0], observations=tuple(matrices * mdp.actions.size if shared else matrices))
-    return POMDP(**vars(mdp) | {"stages": (stage,)}, percepts=percepts, start_observations=with_ending(unread))
+    return POMDP(**vars(replace(mdp, stages=(stage,))), percepts=percepts, start_observations=with_ending(unread))
+
+
+def check_allowed_unseen(mdp: MDP) -> None:
+    """An agent that cannot see the state could not obey a ban that depends on it."""
+    allowed = mdp.allowed[~mdp.ended]
+    for action in np.flatnonzero(allowed.any(axis=0) & ~allowed.all(axis=0))[:1]:
+        raise ModelError(
+            f"allowed: the state is hidden, so {mdp.actions[action]} must be allowed in every state or in none"
+        )
 
 
 def _is_matrix_list(stated: Any) -> bool:
@@ -172,23 +176,6 @@ def _allowed(allowed: Any, ended: Bools, states: Space, actions: Space) -> Bools
     for state in np.flatnonzero(~permitted.any(axis=1))[:1]:
         raise ModelError(f"allowed: state {states[state]} has no action; allow one, or make it an ending")
     return permitted
-
-
-def _stochastic(matrix: Sparse, where: str, rows: Space) -> Sparse:
-    """The matrix, rescaled if its rows were rounded."""
-    if not matrix.data.min(initial=0) >= 0:
-        cell = np.flatnonzero(~(matrix.data >= 0))[0]
-        row = int(np.searchsorted(matrix.indptr, cell, side="right")) - 1
-        raise ModelError(f"{where}: the row for state {rows[row]} holds {matrix.data[cell]:g}, which is no probability")
-    sums = matrix @ np.ones(matrix.shape[1])
-    furthest = max(sums.max() - 1, 1 - sums.min())
-    if furthest > SUM_TOLERANCE:
-        row = int(np.argmax(np.abs(sums - 1) > SUM_TOLERANCE))
-        raise ModelError(f"{where}: the row for state {rows[row]} sums to {sums[row]:.8g}, not 1")
-    if furthest <= _ROUNDING:
-        return matrix
-    rescaled = matrix.data / sums.repeat(np.diff(matrix.indptr))
-    return sparse.csr_array((rescaled, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _expected_rewards(rewards: Any, transitions: list[Sparse], paid: Bools, states: Space, actions: Space) -> Floats:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ddn.arrays import Floats, Ints, Sparse
+from ddn.arrays import Bools, Floats, Ints, Sparse
 from ddn.model.tabular import MDP
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -24,20 +24,20 @@ class Bellman:
     @classmethod
     def at(cls, mdp: MDP, step: int) -> "Bellman":
         stage = mdp.stage(step)
-        rewards = np.array(stage.rewards.T, np.float64, order="C")
-        if not stage.allowed.all():
-            rewards[~stage.allowed.T] = -np.inf
-        # An ending loops on itself, so this income keeps it at its own worth with no special case.
-        rewards[:, mdp.ended] = (1 - mdp.discount) * mdp.terminal_values[mdp.ended]
-        return cls(stage.transitions, rewards, mdp.discount)
+        rewards = stage.rewards.T if stage.allowed.all() else np.where(stage.allowed.T, stage.rewards.T, -np.inf)
+        if mdp.ended.any():
+            # An ending loops on itself, so this income keeps it at its own worth with no special case.
+            rewards = np.where(mdp.ended, (1 - mdp.discount) * mdp.terminal_values, rewards)
+        return cls(stage.transitions, np.ascontiguousarray(rewards, np.float64), mdp.discount)
 
     @property
     def states(self) -> int:
         return int(self.rewards.shape[1])
 
     def action_values(self, ahead: Floats) -> Floats:
+        """The result may be `rewards` itself, so it is not to be changed."""
         if not ahead.any():
-            return self.rewards.copy()
+            return self.rewards
         worth, discounted = np.empty_like(self.rewards), self.discount * ahead
         for action, matrix in enumerate(self.transitions):
             np.add(matrix @ discounted, self.rewards[action], out=worth[action])
@@ -57,18 +57,44 @@ class Bellman:
         """(rows, next states). It is a copy of the model, so methods that can do without it use `select`."""
         return sparse.vstack(self.transitions, format="csr")
 
-    def select(self, rows: Ints) -> Sparse:
-        """The transitions of some rows, which must ascend."""
-        edges = np.searchsorted(rows, np.arange(len(self.transitions) + 1) * self.states)
-        blocks = [
-            matrix[rows[edges[action] : edges[action + 1]] - action * self.states]
-            for action, matrix in enumerate(self.transitions)
-            if edges[action] < edges[action + 1]
-        ]
-        return sparse.vstack(blocks, format="csr")
+    def select(self, kept: Bools) -> tuple[Sparse, Floats, Ints]:
+        """The transitions, reward and state of each row that is kept."""
+        owners = [np.flatnonzero(each) for each in kept]
+        blocks = [matrix[states] for matrix, states in zip(self.transitions, owners, strict=True) if len(states)]
+        rewards = [paid[states] for paid, states in zip(self.rewards, owners, strict=True)]
+        return sparse.vstack(blocks, format="csr"), np.concatenate(rewards), np.concatenate(owners)
+
+    def taking(self, actions: Ints) -> Bools:
+        """The rows of a policy, as a mask."""
+        return np.asarray(actions == np.arange(len(self.transitions))[:, None])
+
+    def by_state(self, states: Ints) -> tuple[Sparse, Floats]:
+        """The transitions and rewards of every action in the first of these states, then the second, and so on."""
+        rows = (states[:, None] + np.arange(len(self.transitions)) * self.states).ravel()
+        return self.stacked[rows], self.rewards.ravel()[rows]
+
+    def without_repeats(self) -> "Bellman":
+        """The same backup with one action, at the best reward, for all that move alike, as inspections do."""
+        groups: dict[tuple[int, bytes], list[list[int]]] = {}
+        for action, matrix in enumerate(self.transitions):
+            similar = groups.setdefault((matrix.nnz, matrix.indices[:: 1 + matrix.nnz // 64].tobytes()), [])
+            same = next((group for group in similar if _identical(matrix, self.transitions[group[0]])), None)
+            if same:
+                same.append(action)
+            else:
+                similar.append([action])
+        alike = [group for similar in groups.values() for group in similar]
+        if len(alike) == len(self.transitions):
+            return self
+        rewards = np.array([self.rewards[group].max(axis=0) for group in alike])
+        return Bellman(tuple(self.transitions[group[0]] for group in alike), rewards, self.discount)
 
     def rows_of(self, actions: Ints) -> Ints:
         return np.asarray(actions * self.states + np.arange(self.states))
+
+
+def _identical(one: Sparse, other: Sparse) -> bool:
+    return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in ("indptr", "indices", "data"))
 
 
 def first_reaching(worth: Floats, level: Floats) -> Ints:

@@ -5,18 +5,21 @@ bound holds for any values whatever, so no proposal can make it wrong.
 """
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.planning.mdp.bellman import EPSILON, Bellman, first_reaching
+from ddn.planning.mdp.bellman import EPSILON, Bellman, first_reaching, greedy
 from ddn.planning.mdp.chains import FEW_STATES, ChainSolver
-from ddn.planning.mdp.gauss_seidel import GaussSeidel
+from ddn.planning.mdp.gauss_seidel import SWEEPS, improvements
 from ddn.planning.mdp.progress import AT_ROUNDING, WITHIN_TOLERANCE, Progress, Stationary
 
-_PARTIAL_SWEEPS = 30
+# An action is a rival if it is within this fraction of the span of the best. Missing one only costs a round.
+_RIVALRY = 0.25
+_PAIRS_WITH_RIVALS, _PAIRS_ALONE = 15, 3  # of partial sweeps between two full backups
 # `auto` leaves a method that looks set to need more sweeps than this.
 _TOO_MANY_SWEEPS = 500
 _PATIENCE = 20
@@ -43,19 +46,19 @@ class Backup:
     def actions(self) -> Ints:
         return first_reaching(self.worth, self.best - self.rounding)
 
-    def answer(self, stopped: str) -> Stationary:
-        values = self.best + self.reach * self.middle
-        return Stationary(values, self.values + (1 + self.reach) * self.middle, self.actions, self.error, stopped)
-
 
 class Search:
     """The methods, as generators of proposals. `latest` is the backup of the last proposal."""
 
-    def __init__(self, bellman: Bellman, tolerance: float) -> None:
+    def __init__(self, bellman: Bellman, guess: Floats, tolerance: float) -> None:
         self.bellman = bellman
-        self.latest = Backup(bellman, np.zeros(bellman.states))
-        # The span of changes at which the bound is safely within the tolerance.
-        self._wanted_span = tolerance / max(self.latest.reach, EPSILON)
+        self.latest = Backup(bellman, guess)
+        self._tolerance = tolerance
+
+    @property
+    def _goal(self) -> float:
+        """The span of changes at which the bound is just within the tolerance, or as near as rounding lets it."""
+        return max(1.8 * self._tolerance / max(self.latest.reach, EPSILON), self.latest.rounding)
 
     def value_iteration(self) -> Iterator[Floats]:
         while True:
@@ -65,8 +68,8 @@ class Search:
         solver = ChainSolver(self.bellman.states)
         while True:
             backup = self.latest
-            rows = np.sort(self.bellman.rows_of(backup.actions))
-            chain = self.bellman.select(rows)[np.argsort(rows % self.bellman.states)]
+            matrix, _, owners = self.bellman.select(self.bellman.taking(backup.actions))
+            chain = matrix[np.argsort(owners)]
             # Solving for the correction lets each round also refine the last one's rounding.
             yield backup.values + solver.totals(self.bellman.discount * chain, backup.change - backup.middle)
 
@@ -91,51 +94,51 @@ class Search:
         """Sweep over the greedy actions, and over their close rivals if those are few. Returns the values,
         and how many more such sweeps the tolerance would take."""
         bellman, backup = self.bellman, self.latest
-        kept = backup.worth > backup.best - backup.span
-        with_rivals = np.count_nonzero(kept) <= 3 * bellman.states
-        if not with_rivals:
-            kept[:] = False
-        kept.ravel()[bellman.rows_of(backup.actions)] = True
-        rows = np.flatnonzero(kept)
-        matrix, rewards, owners = bellman.select(rows), bellman.rewards.ravel()[rows], rows % bellman.states
-        # A policy that has no rivals to turn to is soon out of date, so it is not worth evaluating closely.
-        goal = max(self._wanted_span, backup.rounding, 0 if with_rivals else backup.span / 100)
-        values, spans = backup.best, [backup.span]
-        while len(spans) <= _PARTIAL_SWEEPS and spans[-1] > goal:
-            worth = matrix @ (bellman.discount * values)
+        kept = backup.worth >= backup.best - backup.span * _RIVALRY
+        with_rivals = np.count_nonzero(kept) <= 2 * bellman.states
+        matrix, rewards, owners = bellman.select(kept if with_rivals else bellman.taking(backup.actions))
+
+        def swept(values: Floats) -> Floats:
+            worth, best = matrix @ (bellman.discount * values), np.full(bellman.states, -np.inf)
             worth += rewards
-            previous, values = values, np.full(bellman.states, -np.inf)
-            np.maximum.at(values, owners, worth)
+            np.maximum.at(best, owners, worth)
+            return best
+
+        goal, values, spans = self._goal, backup.best, [backup.span]
+        # A policy that has no rivals to turn to is soon out of date, so it is not worth evaluating closely.
+        for _ in range(_PAIRS_WITH_RIVALS if with_rivals else _PAIRS_ALONE):
+            previous = swept(values)
+            values = swept(previous)
             spans.append(float(np.ptp(values - previous)))
-        return values, 0.0 if spans[-1] <= goal else self._steps_needed(spans[len(spans) // 2 :])
+            rate = min(math.sqrt(spans[-1] / spans[-2]), bellman.discount)
+            if spans[-1] * rate <= goal:  # the full backup is one more sweep
+                return values, 0.0
+        return values, math.log(goal / spans[-1]) / math.log(rate)
 
-    def _gauss_seidel(self) -> Generator[Floats, None, None]:
-        sweeper = GaussSeidel(self.bellman)
+    def _gauss_seidel(self) -> Iterator[Floats]:
+        backup = self.latest
         # From below, good news is taken up at once; from above, every stale action would hide bad news.
-        values = self.latest.best + self.latest.reach * self.latest.least
-        for _ in range(_TOO_MANY_SWEEPS // GaussSeidel.SWEEPS):
-            sweeper.improve(values, self._wanted_span)
-            yield values
-
-    def _steps_needed(self, spans: list[float]) -> float:
-        """How many more steps the tolerance takes, if spans go on shrinking as these did."""
-        rate = min((spans[-1] / spans[0]) ** (1 / (len(spans) - 1)), self.bellman.discount)
-        return math.log(self._wanted_span / spans[-1]) / math.log(rate)
+        floor = self.bellman.rewards.max(axis=0).min() * (1 + backup.reach)
+        values = np.maximum(backup.best + backup.reach * backup.least, floor)
+        rounds = improvements(self.bellman, values, backup.best == backup.best.max(), self._goal)
+        return islice(rounds, _TOO_MANY_SWEEPS // SWEEPS)
 
 
-def solve_discounted(bellman: Bellman, method: str, progress: Progress) -> Stationary:
-    search = Search(bellman, progress.tolerance)
+def solve_discounted(bellman: Bellman, guess: Floats, method: str, progress: Progress) -> Stationary:
+    search = Search(bellman.without_repeats(), guess, progress.tolerance)
     propose: Callable[[], Iterator[Floats]] = getattr(search, method)
-    proposals, least_error, stalled = propose(), math.inf, 0
-    while True:
+    proposals, least_error, stalled, stopped = propose(), math.inf, 0, ""
+    while not stopped:
         backup = search.latest
         progress.trace.append(backup.error)
         stalled = stalled + 1 if backup.error >= least_error and backup.span < 1000 * backup.rounding else 0
         least_error = min(least_error, backup.error)
         if backup.error <= progress.tolerance:
-            return backup.answer(WITHIN_TOLERANCE)
-        if backup.span <= backup.rounding / 4 or stalled > _PATIENCE:
-            return backup.answer(AT_ROUNDING)
-        if reason := progress.interruption():
-            return backup.answer(reason)
-        search.latest = Backup(bellman, next(proposals))
+            stopped = WITHIN_TOLERANCE
+        elif backup.span <= backup.rounding or stalled > _PATIENCE:
+            stopped = AT_ROUNDING
+        elif not (stopped := progress.interruption() or ""):
+            search.latest = Backup(search.bellman, next(proposals))
+    actions = backup.actions if search.bellman is bellman else greedy(bellman, backup.values)
+    values, ahead = backup.best + backup.reach * backup.middle, backup.values + (1 + backup.reach) * backup.middle
+    return Stationary(values, ahead, actions, backup.error, stopped)

@@ -1,48 +1,53 @@
-"""Sweeps that use each new value at once, so that news crosses a long chain in one pass."""
+"""Sweeps that use each new value at once, best states first, so that news crosses a long chain in one pass."""
+
+from collections.abc import Iterator
+from itertools import count
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Bools, Floats, Ints
 from ddn.jit import Kernel
 from ddn.planning.mdp.bellman import Bellman
+from ddn.planning.mdp.graphs import distances_to
+
+SWEEPS = 20
 
 
-class GaussSeidel:
-    SWEEPS = 10
+def improvements(bellman: Bellman, values: Floats, best: Bools, enough: float) -> Iterator[Floats]:
+    """`values`, changed in place, after each round of sweeps. A round ends once no change exceeds `enough`.
 
-    def __init__(self, bellman: Bellman) -> None:
-        self._bellman = bellman
-
-    def improve(self, values: Floats, enough: float) -> None:
-        """Sweep `values` in place, forwards and backwards, at most until no change exceeds `enough`."""
-        matrix, rewards = self._bellman.stacked, self._bellman.rewards
-        for sweep in range(self.SWEEPS):
-            order = np.arange(len(values))[:: 1 if sweep % 2 else -1].copy()
-            run = _sweep.sized(matrix.nnz * self.SWEEPS)
-            if (
-                run(matrix.indptr, matrix.indices, matrix.data, rewards, self._bellman.discount, order, values)
-                <= enough
-            ):
-                return
+    The order runs outwards from the states marked `best` wherever the values cannot yet tell states apart.
+    """
+    order = np.argsort(distances_to(bellman.stacked, best), kind="stable")
+    for ordering in count():  # the order soon settles, and a new one costs as much as many sweeps
+        order = order[np.argsort(-np.round(values[order] / enough), kind="stable")]
+        matrix, rewards = bellman.by_state(order)
+        # Unsigned indices spare the compiled loop a test for negative ones.
+        starts, targets = (each.view(f"u{each.itemsize}") for each in (matrix.indptr, matrix.indices))
+        for _ in range(4**ordering):
+            sweep = _sweep.sized(matrix.nnz * SWEEPS)
+            for _ in range(SWEEPS):
+                if sweep(starts, targets, matrix.data, rewards, bellman.discount, order, values) <= enough:
+                    break
+            yield values
 
 
 @Kernel
 def _sweep(
     starts: Ints, targets: Ints, chances: Floats, rewards: Floats, discount: float, order: Ints, values: Floats
 ) -> float:
-    actions, states = rewards.shape
-    largest = 0.0
-    for state in order:
+    actions, largest = len(rewards) // len(order), 0.0
+    for place, state in enumerate(order):
         best = -np.inf
-        for action in range(actions):
-            row = action * states + state
+        for row in range(place * actions, (place + 1) * actions):
             ahead, stays = 0.0, 0.0
             for cell in range(starts[row], starts[row + 1]):
                 if targets[cell] == state:
                     stays += chances[cell]
                 else:
                     ahead += chances[cell] * values[targets[cell]]
-            best = max(best, (rewards[action, state] + discount * ahead) / (1 - discount * stays))
+            worth = rewards[row] + discount * ahead
+            best = max(best, worth / (1 - discount * stays) if stays else worth)
         largest = max(largest, abs(best - values[state]))
         values[state] = best
     return largest

@@ -19,6 +19,15 @@ def distances_from(graph: Sparse, sources: Bools) -> Floats:
     return np.asarray(csgraph.dijkstra(arcs, indices=np.flatnonzero(sources), unweighted=True, min_only=True))
 
 
+def distances_to(stacked: Sparse, targets: Bools) -> Floats:
+    """The fewest steps from each state to a target, by any rows."""
+    incoming = sparse.csr_array(stacked.T)
+    states = len(targets)
+    return distances_from(
+        sparse.csr_array((incoming.data, incoming.indices % states, incoming.indptr), (states, states)), targets
+    )
+
+
 def actions_toward(stacked: Sparse, usable: Bools, targets: Bools) -> Ints:
     """For each state, a usable action that may bring it nearer to the targets; -1 at a target or with no way.
 

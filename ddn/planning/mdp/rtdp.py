@@ -66,16 +66,16 @@ def _optimistic_bound(mdp: MDP) -> Floats:
 
 class _Trials:
     def __init__(self, bellman: Bellman, ended: Bools, start: Floats, random: np.random.Generator) -> None:
-        by_state = np.arange(bellman.rewards.size).reshape(bellman.rewards.shape).T.ravel()
-        self.matrix = bellman.stacked[by_state]
+        self.matrix, _ = bellman.by_state(np.arange(bellman.states))
         self.bellman, self.ended, self.random = bellman, ended, random
         self.starts = np.flatnonzero((start > 0) & ~ended)
         self.start_chances = start[self.starts]
+        self.state: int | None = None  # where the trial under way has got to
 
     def run(self, values: Floats, visited: Bools, steps: int) -> None:
         """Follow greedy actions for so many steps, backing up and marking each state, and starting again at
         each ending. The discount acts as a chance of ending."""
-        count, state = len(self.bellman.transitions), None
+        count, state = len(self.bellman.transitions), self.state
         for _ in range(steps):
             state = self._draw(self.starts, self.start_chances) if state is None else state
             edges = self.matrix.indptr[state * count : (state + 1) * count + 1]
@@ -89,6 +89,7 @@ class _Trials:
             state = self._draw(targets[cells], chances[cells])
             if self.ended[state] or self.random.random() >= self.bellman.discount:
                 state = None
+        self.state = state
 
     def _draw(self, states: Ints, chances: Floats) -> int:
         totals = chances.cumsum()
@@ -109,7 +110,6 @@ def _restricted(mdp: MDP, visited: Bools, values: Floats) -> MDP:
         np.pad(rewards, ((0, 1), (0, 0))),
         np.pad(mdp.allowed[inside], ((0, 1), (0, 0)), constant_values=True),
     )
-    # The names are read only by errors, which only an undiscounted problem raises.
-    names = [mdp.states[state] if mdp.discount == 1 else "" for state in inside.tolist()]
+    names = [mdp.states[state] for state in inside.tolist()]
     states, ended = Space((Variable("state", [*names, "elsewhere"]),)), np.arange(size) == size - 1
     return replace(mdp, states=states, stages=(stage,), start=ended * 1.0, ended=ended, terminal_values=np.zeros(size))

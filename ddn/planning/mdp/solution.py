@@ -54,8 +54,7 @@ class MDPSolution:
         self._check(step, deciding=True)
         ahead = self._forever.ahead if self._forever and step >= len(self._values) - 1 else self._values[step + 1]
         worth = Bellman.at(self.mdp, step).action_values(ahead)
-        worth[:, self.mdp.ended] = self.mdp.terminal_values[self.mdp.ended]
-        return worth.T
+        return np.where(self.mdp.ended, self.mdp.terminal_values, worth).T
 
     def value(self, state: StateName, step: int = 0) -> float:
         """`state` is {variable: value}, or the bare value when there is one variable."""

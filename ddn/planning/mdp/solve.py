@@ -63,7 +63,7 @@ def solve_mdp(
             forever = solve_by_trials(mdp, origin, bound, np.random.default_rng(seed), progress)
         steps, last, error, stopped = mdp.stages[-1].first_step, forever.values, forever.error, forever.stopped
 
-    # Steps before a last stage that was cut short are still solved, so as to keep its bound.
+    # After a last stage that was cut short, the steps before it are still solved, so as to keep its bound.
     values, error, reason = _backward_induction(mdp, steps, last, error, progress, error <= tolerance)
     if error > tolerance and (reason or forever is None or forever.error <= tolerance):
         stopped = reason or AT_ROUNDING

@@ -95,7 +95,8 @@ class _Episodes:
         nearly best actions can take. Any other action loses more at once than it could win back."""
         gains, rounding = worth - values, self.bellman.rounding(values, values)
         residual = max(gains.max(), -(worth.ravel()[plan] - values).min()) + rounding
-        steps, nearness = np.ones(len(values)), 0.0
+        steps: Floats = np.ones(len(values))
+        nearness = 0.0
         for _ in range(_BOUND_ROUNDS):
             try:
                 steps = self.totals(plan, np.ones(worth.shape), steps)
