@@ -17,8 +17,12 @@ def improvements(bellman: Bellman, values: Floats, best: Bools, enough: float) -
     """`values`, changed in place, after each round of sweeps. A round ends once no change exceeds `enough`.
 
     The order runs outwards from the states marked `best` wherever the values cannot yet tell states apart.
+    If nearly every state is close to those, no order helps, and there are no rounds.
     """
-    order = np.argsort(distances_to(bellman.stacked, best), kind="stable")
+    distances = distances_to(bellman.stacked, best)
+    if np.mean(distances < SWEEPS / 2) > 0.9:
+        return
+    order = np.argsort(distances, kind="stable")
     for ordering in count():  # the order soon settles, and a new one costs as much as many sweeps
         order = order[np.argsort(-np.round(values[order] / enough), kind="stable")]
         matrix, rewards = bellman.by_state(order)

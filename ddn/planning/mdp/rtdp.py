@@ -34,7 +34,7 @@ def solve_by_trials(
     trials = _Trials(bellman, mdp.ended, start, random)
     error, stopped, reached = 0.0, WITHIN_TOLERANCE, start > 0
     while visited.any():
-        trials.run(values, visited, max(_LEAST_STEPS, int(visited.sum())))
+        trials.run(values, visited, max(_LEAST_STEPS, 2 * int(visited.sum())))
         inner = Progress(progress.tolerance, progress.max_iterations, progress.should_stop)
         answer = solve_last_stage(_restricted(mdp, visited, values), "auto", inner)
         values[visited], actions[visited] = answer.values[:-1], answer.actions[:-1]
@@ -70,12 +70,11 @@ class _Trials:
         self.bellman, self.ended, self.random = bellman, ended, random
         self.starts = np.flatnonzero((start > 0) & ~ended)
         self.start_chances = start[self.starts]
-        self.state: int | None = None  # where the trial under way has got to
 
     def run(self, values: Floats, visited: Bools, steps: int) -> None:
         """Follow greedy actions for so many steps, backing up and marking each state, and starting again at
         each ending. The discount acts as a chance of ending."""
-        count, state = len(self.bellman.transitions), self.state
+        count, state = len(self.bellman.transitions), None
         for _ in range(steps):
             state = self._draw(self.starts, self.start_chances) if state is None else state
             edges = self.matrix.indptr[state * count : (state + 1) * count + 1]
@@ -89,7 +88,6 @@ class _Trials:
             state = self._draw(targets[cells], chances[cells])
             if self.ended[state] or self.random.random() >= self.bellman.discount:
                 state = None
-        self.state = state
 
     def _draw(self, states: Ints, chances: Floats) -> int:
         totals = chances.cumsum()

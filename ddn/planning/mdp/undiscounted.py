@@ -140,14 +140,15 @@ def solve_undiscounted(mdp: MDP, bellman: Bellman, method: str, progress: Progre
     backups_left = 0 if exact else _MOST_BACKUPS
     while True:
         worth = merged.action_values(values)
-        previous, plan = plan, episodes.improved(plan, worth, 2 * merged.rounding(values, values))
+        noise = 2 * merged.rounding(values, values)
+        previous, plan = plan, episodes.improved(plan, worth, noise)
         if exact and np.array_equal(plan, previous):
             break
         progress.trace.append(math.inf)
         reason = progress.interruption()
         change = float((worth.ravel()[plan] - values).max())
         backups_left -= 1
-        exact = exact or backups_left <= 0 or change <= progress.tolerance
+        exact = exact or backups_left <= 0 or change <= noise
         if exact or reason or backups_left % 50 == 0:
             episodes.check_ends(plan)
         if reason:
