@@ -107,7 +107,7 @@ class _ValueIteration:
         try:
             layers, error = self._layers()
         except OutOfWorkError:
-            raise _too_large(f"after {self._iterations:,} steps, too many vectors are needed") from None
+            raise _too_large(f"its step {self._iterations + 1:,} needs too many vectors") from None
         surfaces = {Place(layer, region): each for layer in layers for region, each in layers[layer].items()}
         return ExactVectors(
             {place: surface.vectors for place, surface in surfaces.items()},
