@@ -28,19 +28,6 @@ def grid_offsets(sizes: list[int], strides: list[int]) -> Ints:
     return offsets
 
 
-class RowSampler:
-    """Draws one stored cell from rows of probabilities laid end to end, as in a CSR matrix."""
-
-    def __init__(self, row_starts: Ints, weights: Floats) -> None:
-        self._row_starts = row_starts
-        self._cumulative = np.concatenate(([0.0], np.cumsum(weights)))
-
-    def cells(self, rows: Ints, uniforms: Floats) -> Ints:
-        first, last = self._row_starts[rows], self._row_starts[rows + 1] - 1
-        cells = np.searchsorted(self._cumulative, self._cumulative[first] + uniforms, side="right") - 1
-        return np.asarray(np.minimum(cells, last))
-
-
 def without_rounding_noise(numbers: Floats, bits: int) -> Floats:
     """Round to `bits` significant bits, so that one number reached by two routes compares equal."""
     mantissas, exponents = np.frexp(numbers)

@@ -17,6 +17,13 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MOST_FILE_BYTES = 512 * 2**20
 
 
+def bundled_networks() -> dict[str, Path]:
+    """The example networks that ship with ddn, by name."""
+    package = Path(__file__).parent
+    folder = package / "_networks" if (package / "_networks").is_dir() else package.parent / "networks"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
 def read_bytes(path: PathLike) -> bytes:
     """A file's content, unpacked if its name ends in `.gz`."""
     try:

@@ -4,18 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ddn.errors import DDNError, located, unknown
-from ddn.files import PathLike
+from ddn.files import PathLike, bundled_networks
 from ddn.formats.model_file import read_model_file, write_model_file
 from ddn.network.network import DynamicDecisionNetwork
 
 _OWN_SUFFIXES = (".yaml", ".yml", ".json")
-
-
-def bundled_networks() -> dict[str, Path]:
-    """The example networks that ship with ddn, by name."""
-    package = Path(__file__).parent.parent
-    folder = package / "_networks" if (package / "_networks").is_dir() else package.parent / "networks"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load(model: PathLike, parameters: Mapping[str, float | str] | None = None) -> DynamicDecisionNetwork:

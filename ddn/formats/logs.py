@@ -234,9 +234,7 @@ class _Table:
             positions = [_position(variable, text) for text in column.texts]
             if None in positions:
                 line = self.lines[np.argmax(column.codes == positions.index(None))]
-                problem = unknown(
-                    "value", column.texts[positions.index(None)], [v for v in variable.values if v != NO_READING]
-                )
+                problem = unknown("value", column.texts[positions.index(None)], variable.stated_values)
                 raise EvidenceError(f"{self.path}, line {line}: {variable.name}: {problem}")
             codes = column.map(positions)
         if isinstance(variable, Decision):

@@ -100,7 +100,7 @@ def one_row(model: Model, options: Sequence[int], readings: Mapping[str, Any] | 
 
 
 def _likelihoods(variable: Variable, stated: Any) -> Floats:
-    values = [value for value in variable.values if value != NO_READING]
+    values = variable.stated_values
     if not isinstance(stated, Mapping) and len(stated) != len(values):
         raise EvidenceError(f"give {len(values)} likelihoods, one for each value, not {len(stated)}")
     likelihoods = np.zeros(variable.size)

@@ -30,7 +30,7 @@ class Stepper:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._programs: dict[tuple[object, ...], Program] = {}
-        self._hidden = tuple(state.name for state in model.states if not state.observed)
+        self._hidden = tuple(state.name for state in model.hidden)
         self._phase_starts = np.array(model.phase_starts)
         self._sizes = {name: state.size for state in model.states for name in (state.name, next_name(state.name))}
         self._sizes |= {sensor.name: sensor.size for sensor in model.emitters}

@@ -85,6 +85,10 @@ class Model:
         return tuple(state for state in self.states if state.observed)
 
     @cached_property
+    def hidden(self) -> tuple[State, ...]:
+        return tuple(state for state in self.states if not state.observed)
+
+    @cached_property
     def emitters(self) -> tuple[Sensor, ...]:
         """The sensors, and the ending if there is one."""
         return (*self.sensors, self.ending) if self.ending else self.sensors
@@ -148,7 +152,7 @@ class Model:
         variable that is negative is unknown, and rules nothing out."""
         case = {each.name: options[:, column] for column, each in enumerate(self.decisions)}
         case |= {each.name: np.maximum(observed[:, column], 0) for column, each in enumerate(self.observed)}
-        case[STEP] = np.searchsorted(self.phase_starts, steps, side="right") - 1  # type: ignore[assignment]
+        case[STEP] = np.searchsorted(self.phase_starts, steps, side="right") - 1
         forbidden = np.zeros(len(options), bool)
         for table in self.forbidden:
             needed = [each.name in table.axes for each in self.observed]

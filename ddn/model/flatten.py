@@ -14,7 +14,7 @@ from ddn.arrays import Bools, Floats, Ints, Sparse
 from ddn.errors import ModelError, TooLargeError
 from ddn.model.factored import Model
 from ddn.model.table import Table
-from ddn.model.tabular import MDP, POMDP, Stage
+from ddn.model.tabular import MDP, POMDP, Stage, looping_at
 from ddn.model.variables import STEP, Space, Variable, next_name
 
 MOST_ENTRIES = 120_000_000
@@ -54,7 +54,7 @@ class _Outcomes:
         """(states, joint values of `axes`)."""
         index = np.zeros((), np.int32)
         for axis, stride in zip(axes, columns.strides, strict=True):
-            index = index + (np.asarray(self.positions[axis]) * stride).astype(np.int32)
+            index = index + np.asarray(self.positions[axis], np.int32) * stride
         ways = len(self.chances)
         _check_entries(ways * rows.size)
 
@@ -66,6 +66,27 @@ class _Outcomes:
         if ways > 1:
             matrix.eliminate_zeros()
             matrix.sort_indices()
+        return matrix
+
+
+class _Distinct:
+    """Keeps one copy of each different matrix. Planners treat actions that share a matrix as moving alike."""
+
+    def __init__(self) -> None:
+        self._by_sample: dict[tuple[int, bytes, bytes], list[Sparse]] = {}
+        self._entries = 0
+
+    def shared(self, matrix: Sparse) -> Sparse:
+        sample = slice(None, None, 1 + matrix.nnz // 97)
+        key = (matrix.nnz, matrix.indices[sample].tobytes(), matrix.data[sample].tobytes())
+        for other in self._by_sample.setdefault(key, []):
+            if all(
+                np.array_equal(getattr(matrix, part), getattr(other, part)) for part in ("indptr", "indices", "data")
+            ):
+                return other
+        self._by_sample[key].append(matrix)
+        self._entries += matrix.nnz
+        _check_entries(self._entries)
         return matrix
 
 
@@ -101,7 +122,7 @@ def _contexts(model: Model, phase: int) -> list[dict[str, int]]:
     return [dict(zip(names, each, strict=True)) | {STEP: phase} for each in options]
 
 
-def _stage(model: Model, phase: int, ended: Bools, spent: list[int]) -> Stage:
+def _stage(model: Model, phase: int, ended: Bools, distinct: _Distinct) -> Stage:
     states, actions = model.state_space, model.action_space
     rewards = np.zeros((states.size, actions.size), order="F")
     allowed = np.ones((states.size, actions.size), bool, order="F")
@@ -111,11 +132,7 @@ def _stage(model: Model, phase: int, ended: Bools, spent: list[int]) -> Stage:
         for state in model.transition_order:
             moves = moves.then(state.transition)
         matrix = moves.matrix(states, [next_name(state.name) for state in model.states], states)
-        spent.append(matrix.nnz)
-        _check_entries(max(sum(spent), matrix.nnz * actions.size // 8))
-        if ended.any():
-            matrix = sparse.csr_array(sparse.diags_array(~ended * 1.0) @ matrix + sparse.diags_array(ended * 1.0))
-        transitions.append(matrix)
+        transitions.append(distinct.shared(looping_at(matrix, ended)))
         for table in model.utilities.values():
             outcomes = now if all(axis in now.positions for axis in table.axes) else moves
             for sensor in model.sensors:
@@ -154,8 +171,8 @@ def flatten_to_mdp(model: Model) -> MDP:
         which = _by_state(model, model.ending.now.outcomes[model.ending.now.rows(everywhere)]).astype(int)
         ended = which > 0
         terminal = np.where(ended, np.array(model.ending.worth)[which], terminal)
-    spent: list[int] = []
-    stages = tuple(_stage(model, phase, ended, spent) for phase in range(len(model.phase_starts)))
+    distinct = _Distinct()
+    stages = tuple(_stage(model, phase, ended, distinct) for phase in range(len(model.phase_starts)))
     return MDP(states, actions, stages, model.discount, model.horizon, start, ended, terminal)
 
 
@@ -170,6 +187,7 @@ def flatten_to_pomdp(model: Model) -> POMDP:
     axes = [*(next_name(state.name) for state in model.observed), *(sensor.name for sensor in model.emitters)]
     deciding = sorted({axis for sensor in model.sensors for axis in sensor.reading.parents})
     matrices: dict[tuple[object, ...], Sparse] = {}
+    distinct = _Distinct()
 
     def seen(context: dict[str, int], sensors_read: bool = True) -> Sparse:
         key = (sensors_read, *(context.get(axis) for axis in deciding))
@@ -179,8 +197,7 @@ def flatten_to_pomdp(model: Model) -> POMDP:
             outcomes = _every_state(model, context | unread, next_name(""))
             for sensor in model.emitters:
                 outcomes = outcomes if sensor.name in unread else outcomes.then(sensor.reading)
-            matrices[key] = outcomes.matrix(mdp.states, axes, percepts)
-            _check_entries(sum(matrix.nnz for matrix in matrices.values()))
+            matrices[key] = distinct.shared(outcomes.matrix(mdp.states, axes, percepts))
         return matrices[key]
 
     stages = tuple(

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, RowSampler, strides_of
+from ddn.arrays import Floats, Ints, strides_of
 from ddn.errors import TooLargeError
 
 MOST_CELLS = 50_000_000
@@ -93,19 +93,22 @@ class Table:
     def row_starts(self) -> Ints:
         """Row r owns the stored cells from row_starts[r] up to row_starts[r + 1]."""
         counts = np.bincount(self.keys // self.shape[-1], minlength=math.prod(self.shape[:-1]))
-        return np.concatenate(([0], np.cumsum(counts)))
+        return np.concatenate(([0], np.cumsum(counts)), dtype=np.int32, casting="same_kind")
 
     @cached_property
     def outcomes(self) -> Ints:
-        return self.keys % self.shape[-1]
+        return (self.keys % self.shape[-1]).astype(np.int32)
 
     @cached_property
-    def _sampler(self) -> RowSampler:
-        return RowSampler(self.row_starts, self.weights)
+    def _cumulative(self) -> Floats:
+        return np.concatenate(([0.0], np.cumsum(self.weights)))
 
     def sample(self, assignment: Assignment, uniforms: Floats) -> Ints:
         """Draw the variable given its parents, by inverting each row's distribution at `uniforms`."""
-        return self.outcomes[self._sampler.cells(self.rows(assignment), uniforms)]
+        rows = self.rows(assignment)
+        first, last = self.row_starts[rows], self.row_starts[rows + 1] - 1
+        cells = np.searchsorted(self._cumulative, self._cumulative[first] + uniforms, side="right") - 1
+        return self.outcomes[np.minimum(cells, last)]
 
 
 def _flat_index(axes: tuple[str, ...], shape: tuple[int, ...], assignment: Assignment) -> Ints:

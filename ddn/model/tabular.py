@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,6 +74,12 @@ class MDP:
         if len(self.stages) > 1:
             raise DDNError("this model's tables vary with the step; read them from stage(step)")
         return self.stages[0]
+
+    def from_step(self, step: int) -> Self:
+        """What is left of the problem at a later step, with its steps counted from there."""
+        later = [replace(stage, first_step=stage.first_step - step) for stage in self.stages if stage.first_step > step]
+        horizon = None if self.horizon is None else self.horizon - step
+        return replace(self, stages=(replace(self.stage(step), first_step=0), *later), horizon=horizon)
 
     def values_after(self, decisions: int) -> Floats:
         """What each state is worth when counting stops at step `decisions`: final utilities count only at

@@ -56,6 +56,11 @@ class Variable:
     def size(self) -> int:
         return len(self.values)
 
+    @property
+    def stated_values(self) -> Sequence[str]:
+        """The values as the user gave them, without the one that stands for a sensor's silence."""
+        return self.values[:-1] if self.values[-1] == NO_READING else self.values
+
     @cached_property
     def positions(self) -> dict[str, int]:
         return {value: position for position, value in enumerate(self.values)}

@@ -230,9 +230,10 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
     def to_mdp(self, *, reveal: bool = False) -> MDP:
         """The flat MDP of a network in which nothing is hidden; with `reveal`, as if nothing were."""
         model = self.compile()
-        hidden = [state.name for state in model.states if not state.observed]
-        if hidden and not reveal:
-            raise ModelError(f"{hidden[0]} is hidden, so this is no MDP; use to_pomdp(), or to_mdp(reveal=True)")
+        if model.hidden and not reveal:
+            raise ModelError(
+                f"{model.hidden[0].name} is hidden, so this is no MDP; use to_pomdp(), or to_mdp(reveal=True)"
+            )
         return flatten_to_mdp(model)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from scipy import sparse
 from ddn.arrays import Bools, Floats, Ints, strides_of
 from ddn.errors import ModelError, TooLargeError, listed
 from ddn.model.table import MOST_CELLS, SUM_TOLERANCE, Table
-from ddn.model.variables import NO_READING, STEP, Space, Variable
+from ddn.model.variables import STEP, Space, Variable
 from ddn.network.plain import as_list, as_text, fields, is_list, within
 from ddn.network.scope import Condition, Scope, checked_shape, matches, selection, step_span
 
@@ -75,7 +75,7 @@ def steps_in(stated: Any, width: int, scope: Scope) -> set[int]:
     if isinstance(stated, NamedTable):
         return set(range(stated.array.shape[names.index(STEP)]))
     if isinstance(stated, Mapping) and "table" in stated:
-        others = math.prod(_stated_size(scope.resolve(name)) for name in names if name != STEP)
+        others = math.prod(len(scope.resolve(name).stated_values) for name in names if name != STEP)
         return set(range(len(_flattened(stated["table"])) // (others * width)))
     steps = [condition[STEP] for condition in conditions_in(stated) if STEP in condition]
     spans = [step_span(str(step)) for each in steps for step in (each if is_list(each) else [each])]
@@ -234,10 +234,6 @@ def _listed_table(form: str, stated: Any, child: Variable | None, scope: Scope) 
     return table
 
 
-def _stated_size(variable: Variable) -> int:
-    return variable.size - (variable.values[-1] == NO_READING)
-
-
 def _flattened(stated: Any) -> list[Any]:
     if isinstance(stated, np.ndarray):
         return list(stated.ravel().tolist())
@@ -247,10 +243,10 @@ def _flattened(stated: Any) -> list[Any]:
 def _from_rows(stated: Any, variables: list[Variable], scope: Scope) -> Floats:
     with within("table"):
         numbers = np.array([scope.number(number) for number in _flattened(stated)])
-        shape = [-1 if each.name == STEP else _stated_size(each) for each in variables]
+        shape = [-1 if each.name == STEP else len(each.stated_values) for each in variables]
         expected = abs(math.prod(shape))
         if not len(numbers) or (len(numbers) % expected if -1 in shape else len(numbers) != expected):
-            sizes = " x ".join(f"{_stated_size(each)} ({each.name})" for each in variables if each.name != STEP)
+            sizes = " x ".join(f"{len(each.stated_values)} ({each.name})" for each in variables if each.name != STEP)
             raise ModelError(
                 f"the table has {len(numbers)} numbers, but needs {expected}"
                 f"{' for each step' if -1 in shape else ''}: {sizes or 'it has no parents'}"
@@ -296,7 +292,7 @@ def _aligned(stated: NamedTable, variables: list[Variable]) -> Floats:
             if labels is not None and labels != tuple(map(str, range(len(labels)))):
                 raise ModelError("the values of step must be 0, 1, 2, ...: one for each step, the last holding on")
             continue
-        values = list(variable.values)[: _stated_size(variable)]
+        values = list(variable.stated_values)
         if array.shape[axis] != len(values):
             raise ModelError(f"the table gives {variable.name} {array.shape[axis]} values, but it has {len(values)}")
         if labels is None or (sorted(labels) != sorted(values) and labels == tuple(map(str, range(len(values))))):

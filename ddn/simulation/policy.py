@@ -36,7 +36,7 @@ class Policy(Protocol):
 class DefaultPolicy:
     """Takes every decision's default."""
 
-    uses_beliefs = False
+    method, uses_beliefs = "the default decisions", False
 
     def choose(self, situation: Situation) -> Ints:
         return np.tile(np.array(situation.model.options(), np.int32), (len(situation.episodes), 1))
@@ -45,7 +45,7 @@ class DefaultPolicy:
 class RandomPolicy:
     """Picks evenly among the actions that are allowed."""
 
-    uses_beliefs = False
+    method, uses_beliefs = "random decisions", False
 
     def choose(self, situation: Situation) -> Ints:
         model = situation.model

@@ -44,7 +44,7 @@ def run_episodes(
     kept_cells = min(keep, episodes) * steps * (len(model.states) + len(model.readables) + len(model.utilities) + 2)
     if episodes > MOST_EPISODES or kept_cells > MOST_KEPT_CELLS:
         raise TooLargeError(f"the limits are {MOST_EPISODES:,} episodes, and {MOST_KEPT_CELLS:,} cells of history kept")
-    hidden_cells = math.prod(state.size for state in model.states if not state.observed)
+    hidden_cells = math.prod(state.size for state in model.hidden)
     size = min(max(_BLOCK_BELIEF_CELLS // hidden_cells, 16), _BLOCK_EPISODES)
     tracker = Filter(model) if getattr(policy, "uses_beliefs", True) else None
     utilities, lengths, kept = [], [], []

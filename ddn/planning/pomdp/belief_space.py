@@ -1,15 +1,17 @@
 """How beliefs branch: every planner for hidden state steps forward and backward through this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ddn.arrays import Floats, Ints, Sparse
+from ddn.arrays import Floats, Ints, Sparse, grouped
 from ddn.errors import DDNError, TooLargeError
-from ddn.model.tabular import POMDP, Stage
+from ddn.model.tabular import POMDP
 from ddn.planning.pomdp.regions import find_regions
 
 MOST_LIKELIHOODS = 60_000_000
@@ -29,7 +31,7 @@ class Fan:
 
     region: int
     branches: slice  # among all of the Branching's
-    columns: slice  # of `move`: one block, as wide as the region, for each action that can lead there
+    columns: slice  # of `move`: one block, as wide as the region, for each way of moving there
     block: Ints  # (branches,) the block that each branch's action has
     likelihoods: Floats  # (branches, the region's states): P(percept | action, next state)
 
@@ -86,6 +88,18 @@ class Branching:
         return np.repeat(np.arange(len(self.fans)), [len(fan.block) for fan in self.fans])
 
     @cached_property
+    def spans(self) -> list[list[tuple[int, slice, slice]]]:
+        """For each action, its branches fan by fan: (the fan, where within it, where among all branches)."""
+        spans: list[list[tuple[int, slice, slice]]] = [[] for _ in self.actions]
+        for number, fan in enumerate(self.fans):
+            first = fan.branches.start
+            edges = [*np.flatnonzero(np.diff(self.branch_action[fan.branches], prepend=-1)).tolist(), len(fan.block)]
+            for start, stop in pairwise(edges):
+                span = (number, slice(start, stop), slice(first + start, first + stop))
+                spans[self.branch_action[first + start]].append(span)
+        return spans
+
+    @cached_property
     def branch_of(self) -> dict[tuple[int, int], int]:
         """(joint action, percept) -> branch."""
         pairs = zip(self.actions[self.branch_action].tolist(), self.branch_percept.tolist(), strict=True)
@@ -106,15 +120,6 @@ class Root:
     chance: float = 1.0
 
 
-class Stacked:
-    """A stage's matrices with the actions stacked: row `action * states + state`."""
-
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
-        self.transitions = sparse.vstack(stage.transitions, format="csr")
-        self.observations = sparse.vstack(stage.observations, format="csr")
-
-
 class BeliefSpace:
     """A POMDP's beliefs, counted up to step `end` (None for ever)."""
 
@@ -124,6 +129,10 @@ class BeliefSpace:
         self.end = min((each for each in (end, pomdp.horizon) if each is not None), default=None)
         regions = find_regions(pomdp)
         self.region_of_percept = regions.of_percept
+        self._percepts_of = dict(grouped(regions.of_percept))
+        self._rank_of_percept = np.zeros(pomdp.percepts.size, np.int64)
+        for percepts in self._percepts_of.values():
+            self._rank_of_percept[percepts] = np.arange(len(percepts))
         # Percepts lead to the first `targets` sets. Later ones are only ever started from.
         self.states: list[Ints] = list(regions.states)
         self.targets = len(self.states)
@@ -133,9 +142,8 @@ class BeliefSpace:
         # One more than a state's position in each region that holds it.
         self._membership = sparse.csr_array((places, members), (pomdp.states.size, self.targets))
         self._extra: dict[bytes, int] = {}
-        self._stacked: dict[int, Stacked] = {}
         self._rewards: dict[tuple[int, bool], Floats] = {}
-        self._likelihoods: dict[tuple[int, int], tuple[Ints, Ints, Floats]] = {}
+        self._likelihoods: dict[tuple[int, int, bytes], tuple[Ints, Ints, Floats]] = {}
         self._branchings: dict[tuple[int, bool, int], Branching] = {}
         self._by_place: dict[Place, Branching] = {}
 
@@ -188,12 +196,6 @@ class BeliefSpace:
             roots.append(Root(place, beliefs[0], chance))
         return roots, float((pomdp.start * pomdp.terminal_values)[pomdp.ended].sum())
 
-    def stacked(self, layer: int) -> Stacked:
-        stage = self.pomdp.stage(layer)
-        if stage.first_step not in self._stacked:
-            self._stacked[stage.first_step] = Stacked(stage)
-        return self._stacked[stage.first_step]
-
     def rewards(self, layer: int) -> Floats:
         """(all states, all actions), with the worth of any ending or horizon that the step reaches."""
         pomdp, stage = self.pomdp, self.pomdp.stage(layer)
@@ -215,37 +217,40 @@ class BeliefSpace:
         return self._by_place[place]
 
     def _branch(self, place: Place) -> Branching:
-        states, stacked = self.states[place.region], self.stacked(place.layer)
-        actions = np.flatnonzero(stacked.stage.allowed[states].all(axis=0))
+        states, stage = self.states[place.region], self.pomdp.stage(place.layer)
+        actions = np.flatnonzero(stage.allowed[states].all(axis=0))
         if not len(actions):
             raise DDNError("no action is allowed in every state that is still possible; fill in the observed variables")
         rewards = np.ascontiguousarray(self.rewards(place.layer)[states][:, actions])
-        sources = (actions[:, None] * self.pomdp.states.size + states).ravel()
-        moves = stacked.transitions[sources[:0] if self.is_last(place.layer) else sources].tocoo()
-        arrivals = self._membership[moves.col].tocoo()
-        action, state = np.divmod(moves.row[arrivals.row], len(states))
-        chance, position = moves.data[arrivals.row], arrivals.data - 1
+        # Actions that move the state alike, as inspections do, share a matrix and so a block.
+        motions = {id(stage.transitions[action]): stage.transitions[action] for action in actions}
+        numbers = {key: number for number, key in enumerate(motions)}
+        motion_of = np.array([numbers[id(stage.transitions[action])] for action in actions])
+        motion, state, arrival, chance = _cells([] if self.is_last(place.layer) else [*motions.values()], states)
+        _, cell, target, position = _cells([self._membership], arrival)
+        motion, state, chance, position = motion[cell], state[cell], chance[cell], position - 1
         fans: list[Fan] = []
         column = np.full(len(chance), -1)
         branch_action, branch_percept = [np.zeros(0, int)], [np.zeros(0, int)]
-        for region in np.flatnonzero(np.bincount(arrivals.col)).tolist():
-            here, size = np.flatnonzero(arrivals.col == region), len(self.states[region])
-            reached = np.zeros((self.pomdp.actions.size, size), bool)
-            reached[actions[action[here]], position[here]] = True
-            seen_action, seen_percept, likelihoods = self._seen_in(region, place.layer)
-            possible = np.flatnonzero(np.logical_and(reached[seen_action], likelihoods).any(axis=1))
-            if not len(possible):
+        for region in np.flatnonzero(np.bincount(target)).tolist():
+            here, size = np.flatnonzero(target == region), len(self.states[region])
+            reached = np.zeros((len(motions), size), bool)
+            reached[motion[here], position[here]] = True
+            leading = np.flatnonzero(reached.any(axis=1)[motion_of])
+            action, percept, likelihoods = self._seen_in(region, actions[leading], place.layer)
+            possible = np.logical_and(reached[motion_of[leading[action]]], likelihoods).any(axis=1)
+            if not possible.any():
                 continue
-            branch_action.append(np.searchsorted(actions, seen_action[possible]))
-            branch_percept.append(seen_percept[possible])
-            leading, block = np.unique(branch_action[-1], return_inverse=True)
+            branch_action.append(leading[action[possible]])
+            branch_percept.append(percept[possible])
+            blocks, block = np.unique(motion_of[branch_action[-1]], return_inverse=True)
             first_branch, first_column = (fans[-1].branches.stop, fans[-1].columns.stop) if fans else (0, 0)
-            start_of = np.full(len(actions), -size)
-            start_of[leading] = first_column + np.arange(len(leading)) * size
-            column[here] = start_of[action[here]] + position[here]
-            branches = slice(first_branch, first_branch + len(possible))
-            columns = slice(first_column, first_column + len(leading) * size)
-            fans.append(Fan(region, branches, columns, block, likelihoods[possible]))
+            start_of = np.full(len(motions), -size)
+            start_of[blocks] = first_column + np.arange(len(blocks)) * size
+            column[here] = start_of[motion[here]] + position[here]
+            branches = slice(first_branch, first_branch + len(block))
+            columns = slice(first_column, first_column + len(blocks) * size)
+            fans.append(Fan(region, branches, columns, block, likelihoods if possible.all() else likelihoods[possible]))
         used = column >= 0
         shape = (fans[-1].columns.stop if fans else 0, len(states))
         move = sparse.csr_array((chance[used], (column[used].astype(np.int32), state[used].astype(np.int32))), shape)
@@ -255,25 +260,43 @@ class BeliefSpace:
             actions, rewards, move, tuple(fans), np.concatenate(branch_action), np.concatenate(branch_percept)
         )
 
-    def _seen_in(self, region: int, layer: int) -> tuple[Ints, Ints, Floats]:
-        """The (action, percept) pairs that lead into a region, and their likelihoods over its states."""
-        stacked = self.stacked(layer)
-        key = (stacked.stage.first_step, region)
+    def _seen_in(self, region: int, actions: Ints, layer: int) -> tuple[Ints, Ints, Floats]:
+        """Each (position in `actions`, percept) that leads into a region, and its likelihood over the states."""
+        stage = self.pomdp.stage(layer)
+        key = (stage.first_step, region, actions.tobytes())
         if key not in self._likelihoods:
-            states, pomdp = self.states[region], self.pomdp
-            seen = stacked.observations[(np.arange(pomdp.actions.size)[:, None] * pomdp.states.size + states).ravel()]
-            seen = seen.tocoo()
-            inside = self.region_of_percept[seen.col] == region
-            action, position = np.divmod(seen.row[inside].astype(np.int64), len(states))
-            percepts = np.flatnonzero(self.region_of_percept == region)
-            pair = action * len(percepts) + np.searchsorted(percepts, seen.col[inside])
-            pairs = np.flatnonzero(np.bincount(pair))
+            states = self.states[region]
+            seen = _cells([stage.observations[action] for action in actions], states)
+            inside = self.region_of_percept[seen[2]] == region
+            action, position, percept, chance = seen if inside.all() else (part[inside] for part in seen)
+            percepts = self._percepts_of[region]
+            pair = action * len(percepts) + self._rank_of_percept[percept]
+            occurs = np.bincount(pair) > 0
+            pairs = np.flatnonzero(occurs)
             if len(pairs) * len(states) > MOST_LIKELIHOODS:
                 raise TooLargeError(
                     f"one step branches {len(pairs):,} ways over {len(states):,} states, past the limit of "
                     f"{MOST_LIKELIHOODS:,} numbers; merge or drop some sensors or options"
                 )
             likelihoods = np.zeros((len(pairs), len(states)))
-            likelihoods[np.searchsorted(pairs, pair), position] = seen.data[inside]
+            likelihoods.ravel()[((occurs.cumsum() - 1) * len(states))[pair] + position] = chance
             self._likelihoods[key] = (pairs // len(percepts), percepts[pairs % len(percepts)], likelihoods)
         return self._likelihoods[key]
+
+
+def _cells(matrices: Sequence[Sparse], rows: Ints) -> tuple[Ints, Ints, Ints, Any]:
+    """The stored cells in some rows of each CSR matrix: (matrix, position in `rows`, column, value).
+
+    scipy's own row indexing spends longer on checks than on copying rows as short as these.
+    """
+    parts = [(np.zeros(0, np.int64),) * 4]
+    positions = np.arange(len(rows))
+    for number, matrix in enumerate(matrices):
+        cells = matrix.indptr[rows]
+        counts, row = matrix.indptr[rows + 1] - cells, positions
+        if not (counts == 1).all():
+            row = positions.repeat(counts)
+            cells = np.arange(len(row)) + (cells - counts.cumsum() + counts)[row]
+        parts.append((np.full(len(row), number), row, matrix.indices[cells], matrix.data[cells]))
+    number, row, column, value = map(np.concatenate, zip(*parts, strict=True))
+    return number, row, column, value

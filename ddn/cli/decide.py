@@ -1,0 +1,101 @@
+"""ddn decide"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import asdict
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
+from ddn.cli.output import note_absent, number, print_belief, print_json, print_table, progress, say
+from ddn.errors import DDNError, TooLargeError
+
+MOST_IN_TABLE = 12
+MOST_IN_JSON = 200
+MOST_CONTINGENCIES = 8
+
+
+@click.command(short_help="Say what to do next.")
+@takes_model
+@click.argument("log", required=False)
+@click.option("--horizon", type=click.IntRange(1), help="Be exact for this many decisions, and count nothing after.")
+@click.option("--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or qmdp or myopic.")
+@click.option("--time", type=float, metavar="SECONDS", help="Search this long, in place of a fixed amount of work.")
+@click.option("--tree", metavar="FILE", help="Draw the lookahead tree (.svg, .png, .pdf or .dot).")
+@unit_option
+@json_option
+def decide(
+    network: ddn.DynamicDecisionNetwork,
+    log: str | None,
+    horizon: int | None,
+    policy: str | None,
+    time: float | None,
+    tree: str | None,
+    unit: str | None,
+    as_json: bool,
+) -> None:
+    """Say what to do next in MODEL, after the history in LOG, with the value of every alternative."""
+    from ddn.model.variables import label
+    from ddn.planning.planner import Planner
+
+    check_output(tree, log, policy)
+    history = one_log(network, log, unit)
+    with progress("planning"):
+        planner = chosen_policy(network, policy, horizon, time)
+        if planner is not None and not isinstance(planner, Planner):
+            raise DDNError(f"the policy {policy} puts no value on actions, so it cannot advise; use it with `ddn run`")
+        agent = ddn.Agent(network, planner)
+        if history is not None:
+            agent.follow(history)
+        advice, contingencies = agent.decide(), []
+        with suppress(TooLargeError):  # advice stands even where its readings are too many to list
+            contingencies = advice.plan().contingencies()
+        if tree:
+            ddn.draw_plan(advice).save(tree)
+    if as_json:
+        print_json(
+            {key: getattr(advice, key) for key in ("action", "value", "exact", "method", "upper", "regret")}
+            | {"alternatives": [asdict(each) for each in advice.alternatives[:MOST_IN_JSON]]}
+            | {"plan": [asdict(each) for each in contingencies], "step": agent.step, "belief": dict(agent.belief)}
+            | {"absent_columns": [] if history is None else list(history.absent)}
+        )
+        return
+    if history is not None:
+        note_absent(history)
+    say(f"Belief at step {agent.step}:")
+    print_belief(agent.belief)
+    say()
+    say(f"Do: {label(advice.action)}", bold=True)
+    for contingency in contingencies[:MOST_CONTINGENCIES]:
+        say(f"  then {contingency}")
+    if contingencies[MOST_CONTINGENCIES:]:
+        say(f"  and {len(contingencies) - MOST_CONTINGENCIES} less likely cases")
+    say()
+    _print_alternatives(advice)
+    say()
+    say(_accuracy(advice))
+
+
+def _print_alternatives(advice: ddn.Advice) -> None:
+    bounded = not advice.exact and advice.upper is not None
+    headings = [*advice.action, "value", *["at most"] * bounded]
+    rows = [
+        [*each.action.values(), number(each.value), *[number(each.upper)] * bounded]
+        for each in advice.alternatives[:MOST_IN_TABLE]
+    ]
+    print_table(headings, rows, right=range(len(advice.action), len(headings)))
+    if advice.alternatives[MOST_IN_TABLE:]:
+        say(f"and {len(advice.alternatives) - MOST_IN_TABLE} more")
+
+
+def _accuracy(advice: ddn.Advice) -> str:
+    if advice.exact:
+        return f"These values are exact ({advice.method})."
+    values = f"These values are approximate, by {advice.method.removesuffix(' (approximate)')}."
+    if advice.regret is None:
+        return values
+    if advice.regret == 0:
+        return f"{values} The bounds prove that this action is the best."
+    return f"{values} No other action can be better by more than {advice.regret:.3g}."

@@ -1,0 +1,96 @@
+"""The arguments and options that commands share, and the loading of what they name."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ddn
+from ddn.errors import DDNError, listed, unknown
+
+Command = Callable[..., None]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+unit_option = click.option("--unit", metavar="NAME", help="Use this unit of a log that has a `unit` column.")
+
+
+def takes_model(command: Command) -> Command:
+    """Adds the MODEL argument and `--set`, and passes the loaded network as `network`."""
+
+    @click.argument("model")
+    @click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Change a parameter, the discount or the horizon.",
+    )
+    @functools.wraps(command)
+    def loading(model: str, settings: tuple[str, ...], **options: Any) -> None:
+        for setting in settings:
+            if "=" not in setting:
+                raise DDNError(f"--set takes NAME=VALUE, not {setting!r}")
+        changes = {name.strip(): value for name, _, value in (setting.partition("=") for setting in settings)}
+        command(network=ddn.load(model, changes), **options)
+
+    return loading
+
+
+def check_output(path: str | None, *others: str | None) -> None:
+    """Refuse, before any work is done, an output that cannot be written or that is one of the inputs."""
+    if path is None:
+        return
+    target = Path(path).resolve()
+    if not target.parent.is_dir() or target.is_dir():
+        raise DDNError(f"cannot write {path}: {'it is a folder' if target.is_dir() else 'its folder does not exist'}")
+    inputs = (click.get_current_context().params.get("model"), *others)
+    if any(name and Path(name).resolve() == target for name in inputs):
+        raise DDNError(f"cannot write {path}: this command also uses that file; choose another name")
+
+
+def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) -> list[ddn.Log]:
+    """The logs in a file, or in a bundled one if there is no such file; only `unit`'s, if that is given."""
+    bundled = next(iter(ddn.bundled_networks().values())).parent / name
+    is_bundled = not Path(name).exists() and Path(name).name == name and bundled.is_file()
+    logs = ddn.read_logs(network, bundled if is_bundled else name)
+    if unit is not None and unit not in [log.unit for log in logs]:
+        raise DDNError(f"{name}: {unknown('unit', unit, [log.unit for log in logs if log.unit])}")
+    return [log for log in logs if unit in (None, log.unit)]
+
+
+def one_log(network: ddn.DynamicDecisionNetwork, name: str | None, unit: str | None) -> ddn.Log | None:
+    if name is None:
+        if unit is not None:
+            raise DDNError("--unit picks rows from a log, so give a log too")
+        return None
+    logs = logs_in(network, name, unit)
+    if len(logs) > 1:
+        raise DDNError(
+            f"{name} holds {len(logs)} units; choose one with --unit: {listed(str(log.unit) for log in logs)}"
+        )
+    return logs[0]
+
+
+def chosen_policy(
+    network: ddn.DynamicDecisionNetwork, name: str | None, horizon: int | None, time: float | None
+) -> Any:
+    """The policy that `--policy`, `--horizon` or `--time` asks for; None if none does."""
+    from ddn.planning.choosing import NAMED_POLICIES, default_planner, policy_for
+
+    if (name not in (None, "search" if time else None)) + (horizon is not None) + (time is not None) > 1:
+        raise DDNError("--policy, --horizon and --time each choose how to decide; give only one")
+    if horizon is not None:
+        return ddn.HorizonPlanner(network, horizon)
+    if time is not None:
+        return default_planner(network.compile(), time)
+    if name is None:
+        return None
+    if name in NAMED_POLICIES:
+        return policy_for(network.compile(), name)
+    if not Path(name).exists():
+        raise DDNError(f"there is no file {name}, and {unknown('policy', name, NAMED_POLICIES)}")
+    return ddn.load_policy(network, name).policy

@@ -1,0 +1,60 @@
+"""ddn check and ddn networks"""
+
+from __future__ import annotations
+
+import click
+
+import ddn
+from ddn.cli.inputs import json_option, takes_model
+from ddn.cli.output import counted, number, print_json, print_table, say
+from ddn.errors import DDNError, listed, unknown
+
+
+@click.command(short_help="Check a model, and sum it up.")
+@takes_model
+@json_option
+def check(network: ddn.DynamicDecisionNetwork, as_json: bool) -> None:
+    """Check MODEL, and list its variables."""
+    model = network.compile()
+    roles = {"decision": model.decisions, "hidden": model.hidden, "observed": model.observed, "sensor": model.sensors}
+    utilities = [*model.utilities, *model.final_utilities]
+    endings = list(model.ending.values[1:]) if model.ending else []
+    if as_json:
+        print_json(
+            {"valid": True, "name": model.name, "discount": model.discount, "horizon": model.horizon}
+            | {"states": model.state_space.size, "actions": model.action_space.size}
+            | {role: {each.name: list(each.stated_values) for each in group} for role, group in roles.items()}
+            | {"utilities": utilities, "endings": endings, "parameters": network.parameters}
+        )
+        return
+    say(f"{model.name} is valid. {model.description}".strip(), bold=True)
+    horizon = "no horizon" if model.horizon is None else f"horizon {model.horizon}"
+    sizes = f"{counted(model.state_space.size, 'state')}, {counted(model.action_space.size, 'action')}"
+    say(f"{sizes}, discount {model.discount:g}, {horizon}.")
+    say()
+    rows = [[each.name, role, listed(each.stated_values, 8)] for role, group in roles.items() for each in group]
+    rows += [[name, "utility", ""] for name in utilities] + [[name, "ending", ""] for name in endings]
+    rows += [[name, "parameter", number(value)] for name, value in network.parameters.items()]
+    print_table(["name", "role", "values"], rows)
+
+
+@click.command(short_help="List the bundled networks, or print one.")
+@click.argument("name", required=False)
+@json_option
+def networks(name: str | None, as_json: bool) -> None:
+    """List the bundled networks. With NAME, print its file, to copy as a start: ddn networks pump > mine.yaml"""
+    import yaml
+
+    from ddn.files import bundled_networks, read_text
+
+    texts = {each: read_text(path) for each, path in bundled_networks().items()}
+    if name is not None and name not in texts:
+        raise DDNError(unknown("bundled network", name, texts))
+    descriptions = {each: yaml.load(text, yaml.CBaseLoader)["description"] for each, text in texts.items()}
+    if as_json:
+        found = [{"name": each, "description": descriptions[each]} for each in texts]
+        print_json({"networks": found} if name is None else {"name": name, "text": texts[name]})
+    elif name is None:
+        print_table(["name", "description"], descriptions.items())
+    else:
+        click.echo(texts[name], nl=False)

@@ -1,0 +1,107 @@
+"""Tables, numbers, progress and JSON, as commands print them."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+import ddn
+
+
+def printable(text: str) -> str:
+    """A user's text with no control characters, which a terminal would obey."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
+def say(text: str = "", *, bold: bool = False) -> None:
+    click.secho(printable(text), bold=bold or None)
+
+
+def number(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return "unknown"
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0.0:.6g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> None:
+    """Never wraps or cuts a cell, and stays quick on long logs. `right` lists the right-aligned columns."""
+    from rich.cells import cell_len
+
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, set(column))) for column in zip(*lines, strict=True)]
+    aligned = {column % len(widths) for column in right}
+
+    def joined(cells: Sequence[str]) -> str:
+        pads = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        pairs = enumerate(zip(cells, pads, strict=True))
+        return "  ".join(pad + cell if column in aligned else cell + pad for column, (cell, pad) in pairs).rstrip()
+
+    click.secho(joined(lines[0]), bold=True)
+    click.echo("\n".join(map(joined, [["-" * width for width in widths], *lines[1:]])))
+
+
+def belief_columns(filtered: Any, names: Sequence[str]) -> dict[str, list[str]]:
+    """A column for each variable of a filtered log: all its probabilities if they are few, else the likeliest."""
+    from ddn.inference.belief import labelled, likeliest
+
+    columns = {}
+    for state in (state for state in filtered.log.model.states if state.name in names):
+        if state.size <= 4 and not state.observed:
+            rows = filtered.marginal(state.name).tolist()
+            columns[f"{state.name} ({'/'.join(state.values)})"] = [" ".join(f"{p:.3f}" for p in row) for row in rows]
+        else:
+            rows = (filtered.marginal(state.name, slice(row, row + 1))[0] for row in range(len(filtered)))
+            columns[state.name] = [likeliest(labelled(state, row), most=3, digits=2) for row in rows]
+    return columns
+
+
+def print_belief(belief: ddn.Belief) -> None:
+    from ddn.inference.belief import likeliest
+
+    width = max(map(len, belief))
+    for name, chances in belief.items():
+        say(f"  {name:{width}}  {likeliest(chances)}")
+
+
+def note_absent(log: ddn.Log) -> None:
+    decisions = {decision.name: decision.default for decision in log.model.decisions}
+    parts = [
+        f"{name} (taken as {decisions[name]})" if name in decisions else f"{name} (not read)" for name in log.absent
+    ]
+    if parts:
+        say(f"The log has no column for: {', '.join(parts)}.")
+
+
+def print_json(content: Mapping[str, Any]) -> None:
+    """JSON has no infinity, so a bound that is not known is null."""
+    finite = {key: None if isinstance(value, float) and math.isinf(value) else value for key, value in content.items()}
+    click.echo(json.dumps(finite, allow_nan=False))
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[..., None]]:
+    """Yields `show(fraction=None, text=None)`, which draws on stderr, and only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda fraction=None, text=None: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=None)
+
+        def show(fraction: float | None = None, text: str | None = None) -> None:
+            bar.update(task, total=None if fraction is None else 1, completed=fraction, description=text)
+
+        yield show

@@ -1,0 +1,95 @@
+"""ddn solve"""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, json_option, takes_model
+from ddn.cli.output import number, print_json, progress, say
+
+
+@click.command(short_help="Find a policy, with bounds on the optimum.")
+@takes_model
+@click.option(
+    "--time",
+    type=float,
+    metavar="SECONDS",
+    help="Stop after this long, loading excluded.  [default: a fixed amount of work, about 10 s]",
+)
+@click.option("--precision", type=float, help="Stop when the bounds are this close.")
+@click.option("--horizon", type=click.IntRange(1), help="Plan for this many decisions, and count nothing after.")
+@click.option(
+    "--method",
+    default="auto",
+    show_default=True,
+    help="point_based, incremental_pruning, qmdp, informed or blind. If nothing is hidden, also value_iteration, "
+    "policy_iteration, modified_policy_iteration, backward_induction or rtdp.",
+)
+@click.option("-o", "--output", metavar="POLICY", help="Save the policy (.npz), for `--policy`.")
+@json_option
+def solve(
+    network: ddn.DynamicDecisionNetwork,
+    time: float | None,
+    precision: float | None,
+    horizon: int | None,
+    method: str,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Find a policy for MODEL, with a lower and an upper bound on the optimum at the start.
+
+    Ctrl-C stops the search and keeps the best policy so far.
+    """
+    from ddn.formats.policy_file import check_policy_name
+
+    check_output(output)
+    if output:
+        check_policy_name(output)
+    with _interruptions() as interrupted, progress("solving") as show:
+
+        def report(seconds: float, lower: float, upper: float) -> None:
+            show(seconds / time if time else None, f"optimum between {number(lower)} and {number(upper)}")
+
+        solution = ddn.solve(
+            network,
+            method.replace("-", "_"),
+            time=time,
+            precision=precision,
+            horizon=horizon,
+            progress=report,
+            should_stop=interrupted,
+        )
+        if output:
+            ddn.save_policy(solution, output)
+    if as_json:
+        keys = ("lower", "upper", "seconds", "stopped", "converged", "method")
+        print_json({key: getattr(solution, key) for key in keys})
+        return
+    say(f"The optimum at the start is between {number(solution.lower)} and {number(solution.upper)}.", bold=True)
+    say(f"Method: {solution.method}. Stopped after {solution.seconds:.2f} s: {solution.stopped}.")
+    if not solution.converged:
+        say("The bounds have not met, so the policy is approximate.")
+    if output:
+        say(f"Saved the policy as {output}.")
+
+
+@contextmanager
+def _interruptions() -> Iterator[Callable[[], bool]]:
+    """The first Ctrl-C only asks the solver to stop; a second one stops the program."""
+    asked = threading.Event()
+
+    def on_interrupt(*_: object) -> None:
+        asked.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    previous = signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield asked.is_set
+    finally:
+        signal.signal(signal.SIGINT, previous)

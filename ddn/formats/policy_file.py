@@ -1,0 +1,113 @@
+"""Saved policies: numpy arrays in a zip file, with no pickle.
+
+`header` is JSON. A policy by state has `values` (steps, states) and `actions`. A policy by vectors has, for
+each set k, `states_k`, `values_k` (vectors, states) and `actions_k`, and the sets' layers in the header. States
+and actions are numbered in C order over the variables as the model declares them.
+"""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ddn.errors import DDNError, TooLargeError
+from ddn.files import PathLike, replacing
+from ddn.model.factored import Compilable, Model
+from ddn.model.flatten import flatten_to_pomdp
+from ddn.planning.policies import StatePolicy, VectorPolicy, Vectors
+from ddn.planning.pomdp.belief_space import BeliefSpace
+from ddn.planning.solving import Solution
+
+FORMAT_VERSION = 1
+MOST_POLICY_BYTES = 8 * 2**30
+_SUMMARY = ("lower", "upper", "method", "converged", "stopped", "seconds")
+
+
+def check_policy_name(path: PathLike) -> None:
+    if Path(path).suffix.lower() in (".alpha", ".policy"):
+        raise DDNError(f"{path}: other solvers' policy formats are not supported; use a name that ends in .npz")
+
+
+def save_policy(solution: Solution, path: PathLike) -> None:
+    check_policy_name(path)
+    policy = solution.policy
+    header: dict[str, Any] = {"format": FORMAT_VERSION, "fingerprint": solution.fingerprint, "end": policy.end}
+    header |= {"model": policy.model.name} | {key: getattr(solution, key) for key in _SUMMARY}
+    arrays: dict[str, Any] = {}
+    if isinstance(policy, StatePolicy):
+        header |= {"kind": "states", "error": policy.error}
+        arrays = {"values": np.array(policy.values), "actions": np.array(policy.actions)}
+    else:
+        header |= {"kind": "vectors", "description": policy.method, "layers": [each.layer for each in policy.vectors]}
+        for number, each in enumerate(policy.vectors):
+            arrays |= {f"{part}_{number}": getattr(each, part) for part in ("states", "values", "actions")}
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, header=np.array(json.dumps(header)), **arrays)
+
+
+def load_policy(network: Compilable, path: PathLike) -> Solution:
+    """The solution saved at `path`, if it was made for this very model."""
+    check_policy_name(path)
+    model = network.compile()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_POLICY_BYTES:
+                raise TooLargeError(f"{path} unpacks to more than {MOST_POLICY_BYTES // 2**30} GB")
+        with np.load(path, allow_pickle=False) as arrays:
+            header = json.loads(str(arrays["header"]))
+            if header["format"] != FORMAT_VERSION:
+                raise DDNError(
+                    f"{path} is in policy format {header['format']}, and this ddn reads {FORMAT_VERSION}; upgrade ddn"
+                )
+            if header["fingerprint"] != model.fingerprint:
+                raise DDNError(
+                    f"{path} was solved for another model ({header['model']!r}), or before a change to this one or "
+                    "its parameters; solve this model again"
+                )
+            policy = {"states": _by_state, "vectors": _by_vectors}[header["kind"]](model, header, arrays)
+            return Solution(policy, *(header[key] for key in _SUMMARY))
+    except DDNError:
+        raise
+    except OSError as error:
+        raise DDNError(f"cannot read {path}: {error.strerror or error}") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ValueError,
+        LookupError,
+        TypeError,
+        EOFError,
+        MemoryError,
+        NotImplementedError,
+    ):
+        raise DDNError(f"{path} is not a ddn policy, or is damaged; write one with `ddn solve -o`") from None
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise ValueError
+
+
+def _checked(model: Model, values: Any, actions: Any) -> None:
+    _require(values.ndim == 2 and values.size and np.isfinite(values).all() and actions.dtype.kind == "i")
+    _require(actions.min() >= -1 and actions.max() < model.action_space.size)
+
+
+def _by_state(model: Model, header: dict[str, Any], arrays: Any) -> StatePolicy | VectorPolicy:
+    values, actions = arrays["values"], arrays["actions"]
+    _checked(model, values, actions)
+    _require(values.shape[1] == actions.shape[1] == model.state_space.size)
+    return StatePolicy(model, values, actions, header["end"], header["error"])
+
+
+def _by_vectors(model: Model, header: dict[str, Any], arrays: Any) -> StatePolicy | VectorPolicy:
+    vectors = []
+    for number, layer in enumerate(header["layers"]):
+        each = Vectors(layer, *(arrays[f"{part}_{number}"] for part in ("states", "values", "actions")))
+        _checked(model, each.values, each.actions)
+        _require(each.values.shape == (*each.actions.shape, *each.states.shape) and (np.diff(each.states) > 0).all())
+        vectors.append(each)
+    return VectorPolicy(model, BeliefSpace(flatten_to_pomdp(model), header["end"]), vectors, header["description"])

@@ -1,0 +1,131 @@
+"""What to do next, why, and what would follow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ddn.model.variables import label
+
+
+@dataclass(frozen=True)
+class Alternative:
+    action: dict[str, str]
+    value: float
+    upper: float | None = None  # the optimum after this action is at most this, if a bound is known
+
+
+@dataclass(frozen=True)
+class Branch:
+    readings: dict[str, str]
+    probability: float
+    plan: "Plan | None"  # None where the problem has ended
+
+
+@dataclass(frozen=True)
+class Contingency:
+    """The next action whenever these readings come, whatever else is read."""
+
+    readings: dict[str, list[str]]
+    probability: float
+    action: dict[str, str] | None  # None where the problem has ended
+
+    def __str__(self) -> str:
+        condition = ", ".join(f"{name}={' or '.join(values)}" for name, values in self.readings.items())
+        outcome = "the problem ends" if self.action is None else label(self.action)
+        return f"if {condition} ({self.probability:.0%}): {outcome}" if condition else f"whatever is read: {outcome}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A projection of the best decisions: an action, then a plan for each reading, the likeliest first."""
+
+    action: dict[str, str]
+    value: float
+    branches: Sequence[Branch] = ()
+
+    def contingencies(self) -> list[Contingency]:
+        """The branches, told apart only by the readings that change the next action."""
+        found = _contingencies(list(self.branches), {}) if self.branches else []
+        return sorted(found, key=lambda each: -each.probability)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Values are expected utilities, discounted from now.
+
+    When `exact` is false, `value` is what following the advice is known or estimated to earn, as `method`
+    says; `upper` bounds the optimum, and `regret` bounds the loss from taking this action and not the best.
+    """
+
+    alternatives: Sequence[Alternative]  # every allowed action, the advised one first and then by value
+    method: str
+    exact: bool
+    _project: Callable[[int, int | None], Plan] = field(repr=False, compare=False)
+
+    @property
+    def action(self) -> dict[str, str]:
+        return self.alternatives[0].action
+
+    @property
+    def value(self) -> float:
+        return self.alternatives[0].value
+
+    @property
+    def upper(self) -> float | None:
+        uppers = [each.upper for each in self.alternatives if each.upper is not None]
+        return max(uppers) if uppers else None
+
+    @property
+    def regret(self) -> float | None:
+        if self.upper is None:
+            return None
+        return max([0.0, *(each.upper - self.value for each in self.alternatives[1:] if each.upper is not None)])
+
+    def plan(self, depth: int = 2, width: int | None = None) -> Plan:
+        """The projected plan over `depth` decisions, following at most the `width` likeliest readings a step."""
+        return self._project(depth, width)
+
+    def __repr__(self) -> str:
+        kind = "exact" if self.exact else "approximate"
+        return f"<Advice: {label(self.action)}; value {self.value:.6g} ({kind}, by {self.method})>"
+
+
+def _next_action(branch: Branch) -> tuple[tuple[str, str], ...] | None:
+    return None if branch.plan is None else tuple(branch.plan.action.items())
+
+
+def _contingencies(branches: list[Branch], readings: dict[str, list[str]]) -> list[Contingency]:
+    """Split on the reading that best separates the next actions, until each part has only one."""
+    actions = {_next_action(branch) for branch in branches}
+    if len(actions) == 1:
+        action = actions.pop()
+        return [
+            Contingency(readings, sum(each.probability for each in branches), None if action is None else dict(action))
+        ]
+    splits = {name: _split(branches, name) for name in branches[0].readings}
+    name = min((name for name in splits if len(splits[name]) > 1), key=lambda name: _mixing(splits[name]))
+    return [found for values, part in splits[name] for found in _contingencies(part, readings | {name: values})]
+
+
+def _split(branches: list[Branch], name: str) -> list[tuple[list[str], list[Branch]]]:
+    """The branches by one reading's value, with values that settle on the same action kept together."""
+    by_value: dict[str, list[Branch]] = {}
+    for branch in branches:
+        by_value.setdefault(branch.readings[name], []).append(branch)
+    parts: dict[object, tuple[list[str], list[Branch]]] = {}
+    for value, part in by_value.items():
+        actions = {_next_action(branch) for branch in part}
+        values, members = parts.setdefault(actions.pop() if len(actions) == 1 else value, ([], []))
+        values.append(value)
+        members.extend(part)
+    return list(parts.values())
+
+
+def _mixing(parts: list[tuple[list[str], list[Branch]]]) -> float:
+    """The Gini impurity of the next actions, summed over the parts."""
+    total = 0.0
+    for _, part in parts:
+        chances: dict[object, float] = {}
+        for branch in part:
+            chances[_next_action(branch)] = chances.get(_next_action(branch), 0.0) + branch.probability
+        total += sum(chances.values()) - sum(chance**2 for chance in chances.values()) / sum(chances.values())
+    return total

@@ -1,0 +1,76 @@
+"""Which planner or policy a user means, and simulation with it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from ddn.errors import DDNError, unknown
+from ddn.inference.belief import Belief
+from ddn.model.factored import Compilable, Model
+from ddn.model.flatten import flatten_to_mdp
+from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
+from ddn.planning.mdp.solve import solve_mdp
+from ddn.planning.planner import Planner
+from ddn.planning.policies import StatePolicy
+from ddn.planning.solving import Solution, quick_policy
+from ddn.simulation.policy import DefaultPolicy, FunctionPolicy, Policy, RandomPolicy
+from ddn.simulation.results import Simulation
+from ddn.simulation.simulator import run_episodes
+
+PolicyLike: TypeAlias = str | Solution | Policy | Callable[[Belief], Mapping[str, object] | str | None]
+
+
+def default_planner(model: Model, time: float | None = None) -> Planner:
+    """The planner for advice on one belief at a time."""
+    return SearchPlanner(model, time) if model.hidden else quick_policy(model)
+
+
+NAMED_POLICIES: dict[str, Callable[[Model], Policy]] = {
+    "lookahead": lambda model: quick_policy(model) if model.decisions else DefaultPolicy(),
+    "search": default_planner,
+    "qmdp": lambda model: StatePolicy.of(model, solve_mdp(flatten_to_mdp(model))),
+    "myopic": lambda model: HorizonPlanner(model, 1),
+    "default": lambda model: DefaultPolicy(),
+    "random": lambda model: RandomPolicy(),
+}
+
+
+def same_model(model: Model, policy: Any) -> Any:
+    """A solution's policy, or the policy itself, once it is known not to be another model's."""
+    policy = policy.policy if isinstance(policy, Solution) else policy
+    made_for = getattr(policy, "model", model)
+    if isinstance(made_for, Model) and made_for is not model and made_for.fingerprint != model.fingerprint:
+        raise DDNError("this policy was made for another model, or for other parameters; solve this one")
+    return policy
+
+
+def policy_for(model: Model, policy: PolicyLike) -> Policy:
+    if isinstance(policy, str):
+        if policy not in NAMED_POLICIES:
+            raise DDNError(unknown("policy", policy, NAMED_POLICIES))
+        return NAMED_POLICIES[policy](model)
+    given = same_model(model, policy)
+    if isinstance(given, Policy):
+        return given
+    if not callable(given):
+        raise DDNError("a policy is a name, a Solution, a function of the belief, or an object with `choose`")
+    return FunctionPolicy(given)
+
+
+def simulate(
+    network: Compilable,
+    policy: PolicyLike = "lookahead",
+    *,
+    steps: int | None = None,
+    episodes: int = 1,
+    seed: int = 0,
+    keep: int = 1,
+    progress: Callable[[float], None] | None = None,
+) -> Simulation:
+    """Run the loop of decide, act, observe and update, for the model's horizon or else 20 steps.
+
+    `policy` is a name in NAMED_POLICIES, a solution, a function from a belief to an action, or a Policy.
+    The first `keep` episodes are kept in full. Policies run with the same seed meet the same luck.
+    """
+    model = network.compile()
+    chosen = policy_for(model, policy)
+    return run_episodes(model, chosen, steps=steps, episodes=episodes, seed=seed, keep=keep, progress=progress)

@@ -1,0 +1,147 @@
+"""Solved policies: values by state when nothing is hidden, and vectors over beliefs otherwise."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.model.factored import Model
+from ddn.planning.mdp.bellman import Bellman
+from ddn.planning.mdp.solution import MDPSolution
+from ddn.planning.planner import FlatPlanner
+from ddn.planning.pomdp.belief_space import BeliefSpace, Place
+from ddn.planning.pomdp.effort import Effort
+from ddn.planning.pomdp.simple_bounds import blind_vectors
+from ddn.planning.pomdp.vectors import VectorSet, batches, look_ahead
+from ddn.simulation.policy import Situation
+
+
+class StatePolicy(FlatPlanner):
+    """Acts on the values that states would have if they were seen. With hidden state, that is QMDP."""
+
+    def __init__(
+        self, model: Model, values: Sequence[Floats], actions: Sequence[Ints], end: int | None, error: float
+    ) -> None:
+        """`values` and `actions` are by step, and the last of each holds from then on. No value is further than
+        `error` from the optimum."""
+        super().__init__(model, end)
+        self.values, self.actions, self.error = values, actions, error
+        self.method = "QMDP (approximate)" if model.hidden else "the solved MDP"
+        self._worth: tuple[tuple[int, int], Floats] | None = None
+
+    @classmethod
+    def of(cls, model: Model, solved: MDPSolution) -> "StatePolicy":
+        steps = range(model.phase_starts[-1] + 1 if solved.horizon is None else solved.horizon)
+        values = [solved.values_at(step) for step in range(len(steps) + (solved.horizon is not None))]
+        return cls(model, values, [solved.actions_at(step) for step in steps], solved.horizon, solved.error)
+
+    def action_values(self, states: Ints, beliefs: Floats, step: int) -> Floats:
+        key = (self.model.phase(step), min(step + 1, len(self.values) - 1))
+        if self._worth is None or self._worth[0] != key:
+            self._worth = (key, Bellman.at(self.mdp, step).action_values(self.values[key[1]]))
+        return expected(beliefs, self._worth[1][:, states])
+
+    def action_bounds(self, states: Ints, belief: Floats, step: int) -> tuple[Floats, Floats | None]:
+        values = self.action_values(states, belief[None], step)[0]
+        if self.model.hidden or not np.isfinite(self.error):
+            return values, None
+        return values - self.error, values + self.error
+
+    def best_actions(self, states: Ints, beliefs: Floats, step: int, values: Floats) -> Ints:
+        # The solver's own choice among ties is the one that is sure to reach an ending.
+        if len(states) == 1:
+            return self._actions_at(step)[states.repeat(len(beliefs))]
+        return super().best_actions(states, beliefs, step, values)
+
+    def choose(self, situation: Situation) -> Ints:
+        if self.model.hidden:
+            return super().choose(situation)
+        self.check_step(situation.step)
+        states = self.mdp.states.join(situation.readings[:, : len(self.model.states)])
+        return self.mdp.actions.split(self._actions_at(situation.step)[states])
+
+    @property
+    def uses_beliefs(self) -> bool:
+        return bool(self.model.hidden)
+
+    def _actions_at(self, step: int) -> Ints:
+        return self.actions[min(step, len(self.actions) - 1)]
+
+
+def expected(beliefs: Floats, worth: Floats) -> Floats:
+    """(n, states) beliefs and (actions, states) values -> (n, actions); -inf for an action that any state forbids."""
+    allowed = np.isfinite(worth).all(axis=1)
+    values = np.full((len(beliefs), len(worth)), -np.inf)
+    values[:, allowed] = beliefs @ worth[allowed].T
+    return values
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Alpha vectors at one layer, over some ascending flat states."""
+
+    layer: int
+    states: Ints
+    values: Floats  # (vectors, states)
+    actions: Ints  # (vectors,) the joint action that each begins with; -1 for acting at random
+
+
+class VectorPlanner(FlatPlanner):
+    """Looks one step ahead, over every action and reading, onto a set of vectors."""
+
+    def __init__(self, model: Model, space: BeliefSpace) -> None:
+        super().__init__(model, space.end)
+        self.space, self._effort = space, Effort()
+
+    @abstractmethod
+    def vectors_at(self, place: Place) -> VectorSet: ...
+
+    def action_values(self, states: Ints, beliefs: Floats, step: int) -> Floats:
+        place, beliefs = self.space.locate(states, beliefs, step)
+        values = np.full((len(beliefs), self.mdp.actions.size), -np.inf)
+        for batch in batches(self.space, place, len(beliefs)):
+            outlook = look_ahead(self.space, self.vectors_at, place, beliefs[batch], self._effort)
+            values[batch, outlook.branching.actions] = outlook.action_values
+        return values
+
+    def best_actions(self, states: Ints, beliefs: Floats, step: int, values: Floats) -> Ints:
+        actions = super().best_actions(states, beliefs, step, values)
+        if self.space.discount < 1 or self.space.end is not None:
+            return actions
+        # With no discount, a free action that leads nowhere ties with the best one, and could be taken for ever.
+        place, beliefs = self.space.locate(states, beliefs, step)
+        vectors, rows = self.vectors_at(place), np.arange(len(values))
+        planned, best = vectors.actions[vectors.value(beliefs, self._effort)[1]], values[rows, actions]
+        return np.where((planned >= 0) & (values[rows, planned] >= best - 1e-6 * np.abs(best)), planned, actions)
+
+
+class VectorPolicy(VectorPlanner):
+    """A fixed set of vectors. Wherever they do not reach, the blind policies' vectors stand in."""
+
+    def __init__(self, model: Model, space: BeliefSpace, vectors: Sequence[Vectors], method: str) -> None:
+        super().__init__(model, space)
+        self.vectors, self.method = vectors, method
+        self._sets: dict[Place, VectorSet] = {}
+        self._by_layer: dict[int, list[Vectors]] = {}
+        for each in vectors:
+            self._by_layer.setdefault(each.layer, []).append(each)
+
+    def vectors_at(self, place: Place) -> VectorSet:
+        if place not in self._sets:
+            states = self.space.states[place.region]
+            parts = []
+            for each in self._by_layer.get(place.layer, []):
+                found = each.states.searchsorted(states).clip(max=len(each.states) - 1)
+                if np.array_equal(each.states[found], states):
+                    parts.append((each.values[:, found], each.actions))
+            if not parts:
+                parts = [(self._blind[0][place.layer][:, states], self._blind[1])]
+            self._sets[place] = VectorSet(*map(np.concatenate, zip(*parts, strict=True)))
+        return self._sets[place]
+
+    @cached_property
+    def _blind(self) -> tuple[list[Floats], Ints]:
+        return blind_vectors(self.space)

@@ -1,0 +1,104 @@
+"""Simulated runs that collect the beliefs worth backing up."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from ddn.arrays import Floats, Sparse
+from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
+from ddn.planning.pomdp.lower_bound import LowerBound
+from ddn.planning.pomdp.upper_bound import UpperBound
+
+# Each run acts at random in a share of its steps, drawn from this range, so some polish and some explore.
+_WHIMS = (0.05, 0.45)
+
+
+class _Guide(Enum):
+    POLICY = "the lower bound's own plan"
+    TRUE_STATE = "what would be best if the simulated state were known"
+    INFORMED = "the action with the highest informed bound"
+
+
+_GUIDES = (_Guide.POLICY, _Guide.INFORMED, _Guide.POLICY, _Guide.TRUE_STATE)
+
+
+@dataclass(slots=True)
+class _Run:
+    belief: Floats
+    state: int
+    guide: _Guide
+    whim: float
+
+
+class Sampler:
+    def __init__(self, lower: LowerBound, upper: UpperBound, random: np.random.Generator) -> None:
+        self._lower, self._upper, self._random = lower, upper, random
+        self._space: BeliefSpace = lower.space
+        self._runs_made = 0
+
+    def collect(self, roots: list[Root], count: int, depth: int, allowance: float) -> list[tuple[Place, Floats]]:
+        """Batches of beliefs from `count` runs, deepest first. A run ends early once the bounds are within
+        `allowance`, discounted back to its root."""
+        runs: dict[Place, list[_Run]] = defaultdict(list)
+        chances = np.array([root.chance for root in roots])
+        for which_root, which_state in self._random.random((count, 2)):
+            root = roots[_pick(chances, which_root)]
+            state = self._space.states[root.place.region][_pick(root.belief, which_state)]
+            self._runs_made += 1
+            guide = _GUIDES[self._runs_made % len(_GUIDES)]
+            runs[root.place].append(_Run(root.belief, state, guide, self._random.uniform(*_WHIMS)))
+        collected: list[tuple[Place, Floats]] = []
+        for _ in range(depth):
+            if not runs or self._lower.effort.exhausted():
+                break
+            following: dict[Place, list[_Run]] = defaultdict(list)
+            for place, here in runs.items():
+                beliefs = self._advance(place, here, allowance, following)
+                if len(beliefs):
+                    collected.append((place, beliefs))
+            runs, allowance = following, allowance / max(self._space.discount, 1e-9)
+        return collected[::-1]
+
+    def _advance(self, place: Place, runs: list[_Run], allowance: float, following: dict[Place, list[_Run]]) -> Floats:
+        """Move on the runs whose bounds still differ, and return the distinct beliefs that they leave."""
+        space = self._space
+        branching, stage = space.branching(place), space.pomdp.stage(place.layer)
+        beliefs, informed = np.array([run.belief for run in runs]), self._upper.at(place).informed
+        values, planned = self._lower.value(place, beliefs)
+        hopes, predicted = beliefs @ informed, branching.predict(beliefs)
+        distinct = {}
+        for row in np.flatnonzero(hopes.max(axis=1) - values > allowance).tolist():
+            run, action = runs[row], planned[row]
+            distinct[run.belief.tobytes()] = row
+            whim, choice, move, sight = self._random.random(4).tolist()
+            if whim < run.whim or action < 0 or not stage.allowed[run.state, action]:
+                action = branching.actions[int(choice * len(branching.actions))]
+            elif run.guide is not _Guide.POLICY:
+                position = space.states[place.region].searchsorted(run.state)
+                hope = hopes[row] if run.guide is _Guide.INFORMED else informed[position]
+                action = branching.actions[hope[branching.actions].argmax()]
+            run.state = _draw(stage.transitions[action], run.state, move)
+            branch = branching.branch_of.get((action, _draw(stage.observations[action], run.state, sight)))
+            if branch is None:  # an ending, or the horizon
+                continue
+            fan = branching.fans[branching.fan_of_branch[branch]]
+            likelihoods = fan.likelihoods[branch - fan.branches.start]
+            first = fan.columns.start + fan.block[branch - fan.branches.start] * len(likelihoods)
+            belief = predicted[row, first : first + len(likelihoods)] * likelihoods
+            if (total := belief.sum()) > 0:
+                run.belief = belief / total
+                following[space.after(place, fan)].append(run)
+        self._lower.effort.spend(16 + 10 * len(runs), 2 * predicted.size)
+        return beliefs[list(distinct.values())]
+
+
+def _pick(weights: Floats, uniform: float) -> int:
+    cumulative = weights.cumsum()
+    return min(int(cumulative.searchsorted(uniform * cumulative[-1], "right")), len(weights) - 1)
+
+
+def _draw(matrix: Sparse, row: int, uniform: float) -> int:
+    start, stop = matrix.indptr[row], matrix.indptr[row + 1]
+    return int(matrix.indices[start if stop == start + 1 else start + _pick(matrix.data[start:stop], uniform)])

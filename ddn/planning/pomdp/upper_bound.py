@@ -1,0 +1,136 @@
+"""The upper bound: the informed bound, pulled down at beliefs whose value has been bounded more tightly."""
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.jit import Kernel
+from ddn.planning.pomdp.belief_space import BeliefSpace, Place
+from ddn.planning.pomdp.effort import Effort
+from ddn.planning.pomdp.simple_bounds import without_bans
+from ddn.planning.pomdp.vectors import grown
+
+
+@Kernel
+def _interpolate(
+    beliefs: Floats,
+    informed: Floats,
+    cornered: Floats,
+    bounds: Floats,
+    first_point: Ints,
+    starts: Ints,
+    states: Ints,
+    chances: Floats,
+    informed_drops: Floats,
+    corner_drops: Floats,
+) -> int:
+    """Lower `bounds` in place with the points from each belief's `first_point` on. Returns the work done.
+
+    A belief holds some share r of a point, and by convexity is worth at most r times the point's value plus
+    the bound on the remainder. The usual sawtooth bounds the remainder by the corners alone; the informed
+    vectors are tried as well, since they are often much lower.
+    """
+    work = 0
+    for row in range(len(beliefs)):
+        bound = bounds[row]
+        for point in range(len(corner_drops) - 1, first_point[row] - 1, -1):
+            start = starts[point]
+            work += 1
+            if corner_drops[point] < 0 or beliefs[row, states[start]] == 0:
+                continue
+            needed = 0.0  # the share beyond which this point lowers the bound
+            for action in range(informed.shape[1]):
+                excess, drop = informed[row, action] - bound, informed_drops[point, action]
+                if excess > 0 and excess > needed * drop:
+                    needed = excess / drop if drop > 0 else np.inf
+            if cornered[row] - bound < needed * corner_drops[point]:
+                needed = (cornered[row] - bound) / corner_drops[point]
+            share, cell, stop = np.inf, start, starts[point + 1]
+            while cell < stop and share > needed:
+                if beliefs[row, states[cell]] < share * chances[cell]:
+                    share = beliefs[row, states[cell]] / chances[cell]
+                cell += 1
+            work += cell - start + informed.shape[1]
+            if share > needed:
+                highest = -np.inf
+                for action in range(informed.shape[1]):
+                    highest = max(highest, informed[row, action] - share * informed_drops[point, action])
+                bound = min(bound, highest, cornered[row] - share * corner_drops[point])
+        bounds[row] = bound
+    return work
+
+
+class PointSet:
+    """One place's bound. Points are only appended, so a bound can be brought up to date from where it left off."""
+
+    def __init__(self, informed: Floats) -> None:
+        self.informed = np.ascontiguousarray(informed.T)  # (states, actions)
+        self._corners = informed.max(axis=0)
+        self.count = 0
+        self._starts = np.zeros(1, np.int64)
+        self._states, self._chances = np.empty(0, np.uint32), np.empty(0)
+        self._informed_drops, self._corner_drops = np.empty((0, len(informed))), np.empty(0)
+
+    @property
+    def cells(self) -> int:
+        return int(self._starts[self.count])
+
+    def first_bounds(self, beliefs: Floats) -> Floats:
+        return np.asarray((beliefs @ self.informed).max(axis=1))
+
+    def tighten(self, beliefs: Floats, bounds: Floats, first_point: Ints, effort: Effort) -> Floats:
+        """`bounds` at (n, states) beliefs, which need not sum to one, lowered by the points from `first_point` on."""
+        pairs = int(self.count * len(beliefs) - first_point.sum())
+        if pairs:
+            work = _interpolate.sized(pairs * (4 + 3 * self.informed.shape[1] + self.cells / self.count / 2))(
+                *(beliefs, beliefs @ self.informed, beliefs @ self._corners, bounds, first_point),
+                *(self._starts, self._states, self._chances, self._informed_drops, self._corner_drops[: self.count]),
+            )
+            effort.spend(6, 2 * work + beliefs.size)
+        return bounds
+
+    def add(self, belief: Floats, value: float, replaces: int = -1) -> int:
+        """Record that the belief is worth at most `value`. Returns the new point's number."""
+        if replaces >= 0:
+            self._corner_drops[replaces] = -1.0
+        support = np.flatnonzero(belief)
+        # With the likeliest states first, a point that cannot help is ruled out soonest.
+        support = support[np.argsort(-belief[support])]
+        point, start, stop = self.count, self.cells, self.cells + len(support)
+        if point == len(self._corner_drops):
+            room = 2 * point + 8
+            self._starts, self._corner_drops = grown(self._starts, room + 1), grown(self._corner_drops, room)
+            self._informed_drops = grown(self._informed_drops, room)
+        if stop > len(self._states):
+            self._states, self._chances = grown(self._states[:start], 2 * stop), grown(self._chances[:start], 2 * stop)
+        self._states[start:stop], self._chances[start:stop], self._starts[point + 1] = support, belief[support], stop
+        self._informed_drops[point] = belief @ self.informed - value
+        self._corner_drops[point] = max(belief @ self._corners - value, 0.0)
+        self.count += 1
+        if len(support) == 1 and value < self._corners[support[0]]:
+            self._lower_corner(int(support[0]), value)
+        return point
+
+    def _lower_corner(self, state: int, value: float) -> None:
+        cells = np.flatnonzero(self._states[: self.cells] == state)
+        points = np.searchsorted(self._starts[: self.count], cells, side="right") - 1
+        drops = self._corner_drops[points]
+        lowered = drops - self._chances[cells] * (self._corners[state] - value)
+        # A point that now lies above the corners is of no more use.
+        self._corner_drops[points] = np.where(lowered > -1e-12 * abs(value), np.maximum(lowered, 0), -1.0)
+        self._corners[state] = value
+
+
+class UpperBound:
+    def __init__(self, space: BeliefSpace, informed: list[Floats]) -> None:
+        self.space, self._informed = space, informed
+        self.sets: dict[Place, PointSet] = {}
+
+    def at(self, place: Place) -> PointSet:
+        if place not in self.sets:
+            informed = self._informed[place.layer][:, self.space.states[place.region]]
+            self.sets[place] = PointSet(without_bans(informed))
+        return self.sets[place]
+
+    @property
+    def cells(self) -> int:
+        return sum(points.cells for points in self.sets.values())

@@ -1,0 +1,189 @@
+"""One way in to every solver: a policy, with bounds on the optimum at the start."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.errors import DDNError, unknown
+from ddn.model.factored import Compilable, Model
+from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
+from ddn.planning.mdp import solve as mdp_methods
+from ddn.planning.policies import StatePolicy, VectorPolicy, Vectors, expected
+from ddn.planning.pomdp.belief_space import BeliefSpace, Root
+from ddn.planning.pomdp.exact import exact_vectors
+from ddn.planning.pomdp.point_based import CONVERGED, PointBasedSolver
+from ddn.planning.pomdp.simple_bounds import blind_vectors, informed_vectors, qmdp_vectors, without_bans
+
+BELIEF_METHODS = ("point_based", "incremental_pruning", "qmdp", "informed", "blind")
+METHODS = (*mdp_methods.METHODS, *BELIEF_METHODS)
+# In the units of Effort, which are about seconds.
+SOLVE_WORK = 10.0
+QUICK_WORK = 3.0
+
+_NO_SEARCH = "this method does not search"
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The optimum at the start lies between `lower` and `upper`. Either is infinite if it is not known."""
+
+    policy: StatePolicy | VectorPolicy
+    lower: float
+    upper: float
+    method: str
+    converged: bool
+    stopped: str  # why, in words
+    seconds: float
+    trace: Sequence[tuple[float, float, float]] = field(default=())  # (seconds, lower, upper)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.policy.model.fingerprint
+
+    def __repr__(self) -> str:
+        return f"<Solution by {self.method}: optimum in [{self.lower:.6g}, {self.upper:.6g}]; stopped: {self.stopped}>"
+
+
+def solve(
+    network: Compilable,
+    method: str = "auto",
+    *,
+    time: float | None = None,
+    precision: float | None = None,
+    horizon: int | None = None,
+    progress: Callable[[float, float, float], None] | None = None,
+    should_stop: Callable[[], bool] | None = None,
+) -> Solution:
+    """Find a policy. "auto" takes an MDP method if nothing is hidden, and "point_based" otherwise.
+
+    It stops when the bounds are within `precision`, after `time` seconds, or when `should_stop()` is true.
+    With no `time`, the point-based method stops after a fixed amount of work, so that its answer repeats.
+    `horizon` plans for that many decisions and nothing after. `progress` is given (seconds, lower, upper).
+    """
+    model = network.compile()
+    if method not in METHODS:
+        raise DDNError(unknown("method", method, METHODS))
+    for name, number in (("time", time), ("precision", precision), ("horizon", horizon)):
+        if number is not None and not 0 < number < math.inf:
+            raise DDNError(f"the {name} is a number above 0, not {number!r}")
+    if method == "auto" and model.hidden:
+        method = "point_based"
+    if method not in BELIEF_METHODS and model.hidden:
+        raise DDNError(f"{method} needs every variable observed, and {model.hidden[0].name} is hidden; use point_based")
+    run = _Run(model, method, time, precision, horizon, progress, should_stop)
+    if method not in BELIEF_METHODS:
+        return run.by_state()
+    return {"point_based": run.point_based, "incremental_pruning": run.exact}.get(method, run.simple_bound)()
+
+
+def quick_policy(model: Model) -> StatePolicy | VectorPolicy:
+    """A good policy for little work: no effort goes into an upper bound, or on after the policy has settled."""
+    if not model.hidden:
+        return solve(model).policy
+    return _Run(model, "point_based").point_based(prove=False).policy
+
+
+@dataclass
+class _Run:
+    model: Model
+    method: str
+    time: float | None = None
+    precision: float | None = None
+    horizon: int | None = None
+    progress: Callable[[float, float, float], None] | None = None
+    should_stop: Callable[[], bool] | None = None
+
+    def __post_init__(self) -> None:
+        # Flattening is part of loading, so the clock starts after it.
+        (flatten_to_pomdp if self.method in BELIEF_METHODS else flatten_to_mdp)(self.model)
+        self._began = perf_counter()
+        self._trace: list[tuple[float, float, float]] = []
+        self._interruption: str | None = None
+
+    def by_state(self) -> Solution:
+        mdp = flatten_to_mdp(self.model)
+        scale = max(float(np.abs(each).max()) for each in (mdp.terminal_values, *(s.rewards for s in mdp.stages)))
+        tolerance = self.precision / 2 if self.precision else 1e-6 * (min(scale, 1) or 1)
+        solved = mdp_methods.solve_mdp(
+            mdp, self.method, tolerance=tolerance, horizon=self.horizon, should_stop=self._must_stop
+        )
+        self.method, value, policy = solved.method, solved.start_value, StatePolicy.of(self.model, solved)
+        error = (
+            tolerance if solved.converged and solved.error > tolerance else solved.error
+        )  # RTDP bounds only the start
+        self._report(value - error, value + error)
+        return self._solution(policy, solved.converged, solved.stopped)
+
+    def point_based(self, prove: bool = True) -> Solution:
+        space, roots, at_once = self._start()
+        solver = PointBasedSolver(space)
+        seconds = None if self.time is None else self.time - self._elapsed()
+        solver.effort.allow(None if self.time else SOLVE_WORK if prove else QUICK_WORK, seconds, self.should_stop)
+        stopped = solver.improve(
+            roots, self.precision, prove=prove, report=lambda low, high: self._report(low + at_once, high + at_once)
+        )
+        sets = solver.lower.sets.items()
+        vectors = [Vectors(place.layer, space.states[place.region], each.values, each.actions) for place, each in sets]
+        policy = VectorPolicy(self.model, space, vectors, "lookahead on point-based values (approximate)")
+        return self._solution(policy, stopped == CONVERGED, stopped)
+
+    def exact(self) -> Solution:
+        space, roots, at_once = self._start()
+        found = exact_vectors(space, precision=self.precision or 1e-6, should_stop=self._must_stop)
+        value = at_once + sum(root.chance * float((found.vectors[root.place] @ root.belief).max()) for root in roots)
+        self._report(value - found.lower_error, value + found.upper_error)
+        vectors = [
+            Vectors(place.layer, space.states[place.region], values, found.actions[place])
+            for place, values in found.vectors.items()
+        ]
+        policy = VectorPolicy(self.model, space, vectors, "lookahead on vectors from incremental pruning")
+        return self._solution(policy, found.converged, CONVERGED if found.converged else "effort limit")
+
+    def simple_bound(self) -> Solution:
+        """The blind policies bound the optimum from below; only their own policy is sure to earn that much."""
+        space, roots, at_once = self._start()
+        below, blind_actions = blind_vectors(space)
+        above = qmdp_vectors(space) if self.method == "qmdp" else informed_vectors(space)
+
+        def at_start(layers: list[Floats]) -> float:
+            worth = (expected(root.belief[None], layers[0][:, space.states[root.place.region]]) for root in roots)
+            return at_once + sum(root.chance * float(each.max()) for root, each in zip(roots, worth, strict=True))
+
+        self._report(at_start(below), at_start(above))
+        if self.method == "qmdp":
+            return self._solution(
+                StatePolicy.of(self.model, mdp_methods.solve_mdp(space.pomdp, horizon=space.end)), False, _NO_SEARCH
+            )
+        layers, actions = (below, blind_actions) if self.method == "blind" else (above, np.arange(len(above[0])))
+        everywhere = np.arange(space.pomdp.states.size)
+        vectors = [Vectors(layer, everywhere, without_bans(values), actions) for layer, values in enumerate(layers)]
+        policy = VectorPolicy(self.model, space, vectors, f"lookahead on the {self.method} bound (approximate)")
+        return self._solution(policy, False, _NO_SEARCH)
+
+    def _start(self) -> tuple[BeliefSpace, list[Root], float]:
+        space = BeliefSpace(flatten_to_pomdp(self.model), self.horizon)
+        return space, *space.start()
+
+    def _elapsed(self) -> float:
+        return perf_counter() - self._began
+
+    def _must_stop(self) -> bool:
+        if self.should_stop and self.should_stop():
+            self._interruption = "interrupted"
+        elif self.time is not None and self._elapsed() >= self.time:
+            self._interruption = "time limit"
+        return self._interruption is not None
+
+    def _report(self, lower: float, upper: float) -> None:
+        self._trace.append((self._elapsed(), lower, upper))
+        if self.progress:
+            self.progress(*self._trace[-1])
+
+    def _solution(self, policy: StatePolicy | VectorPolicy, converged: bool, stopped: str) -> Solution:
+        _, lower, upper = self._trace[-1]
+        stopped = stopped if converged else self._interruption or stopped
+        return Solution(policy, lower, upper, self.method, converged, stopped, self._elapsed(), self._trace)
