@@ -30,5 +30,6 @@ from .planning.mdp.solve import solve_mdp as solve_mdp
 from .planning.solving import Solution as Solution
 from .planning.solving import solve as solve
 from .render.network_diagram import draw as draw
+from .render.plan_diagram import draw_plan as draw_plan
 from .simulation.policy import Policy as Policy
 from .simulation.policy import Situation as Situation

@@ -1,0 +1,88 @@
+"""The lookahead tree: what each action is worth now, and what would follow the advised one."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import graphviz
+
+from ddn.errors import DDNError, TooLargeError
+from ddn.planning.advice import Advice, Alternative, Plan
+from ddn.render import style
+from ddn.render.diagram import Diagram, styled_graph
+from ddn.render.labels import assignment_lines, figure, percent, stacked
+
+MOST_NODES = 400
+_VALUE_DIGITS = 5
+_ADVISED = {"color": style.ACCENT, "penwidth": "1.6"}
+_PASSED_OVER = {"color": style.MUTED}
+_CUT_OFF = {"color": style.MUTED, "style": "dashed"}
+
+
+def draw_plan(advice: Advice, depth: int = 2, width: int = 6) -> Diagram:
+    """The alternatives with their values, and the advised one opened into its readings and the decisions after them.
+
+    `depth` counts decisions, the present one included. A node shows its `width` best actions or likeliest
+    readings, and sums up the rest. Each value is discounted from its own step.
+    """
+    for name, number in (("depth", depth), ("width", width)):
+        if not isinstance(number, int) or number < 1:
+            raise DDNError(f"the {name} of a tree is a whole number from 1, not {number!r}")
+    plan = advice.plan(depth, width)
+    if _size(plan) + len(advice.alternatives[:width]) > MOST_NODES:
+        raise TooLargeError(f"a tree is drawn with at most {MOST_NODES} nodes; lower its depth or width")
+    method = advice.method.removesuffix(" (approximate)")
+    caption = stacked([], ["exact values, by" if advice.exact else "approximate values, by", method])
+    graph = styled_graph("plan", rankdir="LR", nodesep="0.12", ranksep="0.3", ordering="out", label=caption)
+    graph.node_attr.update(shape="box", margin="0.08,0.03", height="0.3")
+    graph.edge_attr.update(arrowhead="none", tailport="e", headport="w")
+    graph.node("now", "now", fillcolor=style.DECISION_FILL, width="0.45", height="0.45")
+    names = map(str, count())
+    for rank, alternative in enumerate(advice.alternatives[:width]):
+        name, look = next(names), _PASSED_OVER if rank else _ADVISED
+        label = stacked(assignment_lines(alternative.action), [_worth(alternative, advice.exact)], bold=not rank)
+        graph.node(name, label, fillcolor=style.PAPER if rank else style.DECISION_FILL, **look)
+        graph.edge("now", name, **look)
+        if not rank:
+            _open(graph, name, plan, names)
+    if rest := advice.alternatives[width:]:
+        best = f"the best has value {figure(rest[0].value, _VALUE_DIGITS)}"
+        graph.node("rest", stacked([f"{len(rest):,} more"], [best], small=True), **_CUT_OFF)
+        graph.edge("now", "rest", **_CUT_OFF)
+    return Diagram(graph)
+
+
+def _size(plan: Plan | None) -> int:
+    return 1 + sum(_size(branch.plan) for branch in plan.branches) if plan else 1
+
+
+def _worth(alternative: Alternative, exact: bool) -> str:
+    value = figure(alternative.value, _VALUE_DIGITS)
+    upper = value if exact or alternative.upper is None else figure(alternative.upper, _VALUE_DIGITS)
+    return f"value {value}" if upper == value else f"value {value} to {upper}"
+
+
+def _open(graph: graphviz.Digraph, parent: str, plan: Plan, names: Iterator[str]) -> None:
+    if not plan.branches:
+        return
+    chance = next(names)
+    graph.node(chance, "", shape="circle", width="0.16", height="0.16")
+    graph.edge(parent, chance)
+
+    def fork(lines: list[str], probability: float, **look: str) -> str:
+        reading, outcome = next(names), next(names)
+        graph.node(reading, stacked(lines, [percent(probability)], small=True), shape="plain")
+        graph.edge(chance, reading, **look)
+        graph.edge(reading, outcome, arrowhead="normal", **look)
+        return outcome
+
+    for branch in plan.branches:
+        name = fork(assignment_lines(branch.readings, named=True) or ["nothing is read"], branch.probability)
+        if branch.plan is None:
+            graph.node(name, "the end", style="filled,rounded", fillcolor=style.UTILITY_FILL)
+            continue
+        worth = f"value {figure(branch.plan.value, _VALUE_DIGITS)}"
+        graph.node(name, stacked(assignment_lines(branch.plan.action), [worth]), fillcolor=style.DECISION_FILL)
+        _open(graph, name, branch.plan, names)
+    left = 1 - sum(branch.probability for branch in plan.branches)
+    if left > 1e-12:
+        graph.node(fork(["other readings"], left, **_CUT_OFF), stacked([], ["not shown"]), **_CUT_OFF)
