@@ -16,7 +16,7 @@ from ddn.formats import yaml_text
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import NO_READING, STEP, base_name
-from ddn.network.compiler import check_layout
+from ddn.network.layout import check_layout, table_places
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.network.plain import as_map, is_list, within
 from ddn.network.statements import NamedTable
@@ -48,18 +48,8 @@ def read_model_file(path: PathLike, parameters: Mapping[str, float | str] | None
     return network
 
 
-def _statements(document: dict[str, Any]) -> list[tuple[tuple[str, ...], dict[str, Any]]]:
-    """For each table, its path and the map that holds it under the path's last key."""
-    places: list[tuple[tuple[str, ...], dict[str, Any]]] = []
-    for section, keys in (("state", ("initial", "next")), ("sensors", ("reading",))):
-        places += [((section, name, key), node) for name, node in document.get(section, {}).items() for key in keys]
-    for section in ("utilities", "final_utilities"):
-        places += [((section, name), document[section]) for name in document.get(section, {})]
-    return places
-
-
 def _read_table_files(document: dict[str, Any], folder: Path) -> None:
-    for path, holder in _statements(document):
+    for path, holder in table_places(document):
         stated = holder[path[-1]]
         name = stated.get("table") if isinstance(stated, dict) else None
         if isinstance(name, str) and name.lower().endswith(".csv"):
@@ -82,7 +72,7 @@ def _rows_of(text: str) -> list[list[str]]:
 def write_model_file(network: DynamicDecisionNetwork, path: PathLike) -> None:
     """Write the network as it was stated: rules stay rules, and parameters stay named."""
     model, document = network.compile(), network.document()
-    for place, holder in _statements(document):
+    for place, holder in table_places(document):
         if isinstance(holder[place[-1]], NamedTable | Table):
             holder[place[-1]] = _written_out(_compiled_at(place, model), model, is_utility=len(place) == 2)
     plain = _plain({"format": FORMAT_VERSION} | document)

@@ -4,16 +4,16 @@ import hashlib
 import json
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import TopologicalSorter
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ddn.arrays import Bools, Ints, without_rounding_noise
 from ddn.errors import EvidenceError, unknown
-from ddn.model.table import Table
+from ddn.model.table import Assignment, Table
 from ddn.model.variables import ENDING, NO_READING, STEP, Space, Variable, base_name, next_name
 
 
@@ -55,12 +55,31 @@ class Ending(Sensor):
         return self.reading.renamed({axis: base_name(axis) for axis in self.reading.parents})
 
 
+@dataclass(frozen=True)
+class Count(Variable):
+    """How many of its `terms` hold. Each is a table of 0 and 1, over one copy's states or decisions."""
+
+    terms: tuple[Table, ...] = field(repr=False)
+
+    @cached_property
+    def axes(self) -> frozenset[str]:
+        """Everything that the count depends on."""
+        return frozenset(axis for term in self.terms for axis in term.axes)
+
+    def total(self, case: Assignment) -> Ints:
+        return np.asarray(sum(term.lookup(case) for term in self.terms), np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A table's axes are named after states (`x`, `next.x`), decisions, sensors, or `step`.
 
     The `step` axis counts phases: phase k lasts from step `phase_starts[k]` until the next begins.
     Each `forbidden` table is 1 on a combination that may not be chosen.
+
+    Utilities and `forbidden` tables may also have `counts` as axes. A count over the state has a twin,
+    `next.<name>`, over the next slice. `components` gives the prefix of each copy's names, dot included:
+    {"turbine": ("turbine1.", "turbine2.")}. Like copies' tables share their `keys` and `weights`.
     """
 
     name: str
@@ -76,6 +95,8 @@ class Model:
     horizon: int | None
     read_at_start: bool
     phase_starts: tuple[int, ...]
+    counts: tuple[Count, ...] = ()
+    components: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def compile(self) -> "Model":
         return self
@@ -121,6 +142,20 @@ class Model:
         graph = {name: [axis for axis in table.parents if axis in nodes] for name, (_, table) in nodes.items()}
         return tuple(nodes[name][0] for name in TopologicalSorter(graph).static_order())
 
+    @cached_property
+    def _component_by_prefix(self) -> dict[str, str]:
+        return {prefix: component for component, prefixes in self.components.items() for prefix in prefixes}
+
+    def origin(self, name: str) -> tuple[str, str]:
+        """A node's component and its name there: `turbine3.job` gives (turbine, job), and `wind` ("", wind)."""
+        copy, dot, bare = name.partition(".")
+        component = self._component_by_prefix.get(copy + dot)
+        return (component, bare) if component else ("", name)
+
+    def with_counts(self, case: Assignment) -> dict[str, Any]:
+        """An assignment of positions, and with it every count that it settles."""
+        return {**case, **{count.name: count.total(case) for count in self.counts if count.axes <= case.keys()}}
+
     def phase(self, step: int) -> int:
         return bisect_right(self.phase_starts, step) - 1
 
@@ -150,13 +185,23 @@ class Model:
     def forbids(self, observed: Ints, options: Ints, steps: Ints | int) -> Bools:
         """For (n, observed variables) and (n, decisions), whether the options are ruled out. An observed
         variable that is negative is unknown, and rules nothing out."""
-        case = {each.name: options[:, column] for column, each in enumerate(self.decisions)}
-        case |= {each.name: np.maximum(observed[:, column], 0) for column, each in enumerate(self.observed)}
-        case[STEP] = np.searchsorted(self.phase_starts, steps, side="right") - 1
         forbidden = np.zeros(len(options), bool)
+        if not self.forbidden:
+            return forbidden
+        case = dict(zip((each.name for each in self.decisions), options.T, strict=True))
+        case |= zip((each.name for each in self.observed), np.maximum(observed, 0).T, strict=True)
+        case[STEP] = np.searchsorted(self.phase_starts, steps, side="right") - 1
+        blank = {self.observed[k].name: observed[:, k] < 0 for k in np.flatnonzero((observed < 0).any(axis=0))}
+        named = {axis for table in self.forbidden for axis in table.axes}
+        for count in (count for count in self.counts if count.name in named):
+            case[count.name] = count.total(case)
+            if unsure := [blank[axis] for axis in count.axes & blank.keys()]:
+                blank[count.name] = np.logical_or.reduce(unsure)
         for table in self.forbidden:
-            needed = [each.name in table.axes for each in self.observed]
-            forbidden |= (table.lookup(case) > 0) & (observed[:, np.array(needed, bool)] >= 0).all(axis=1)
+            applies = table.lookup(case) > 0
+            for axis in blank.keys() & table.axes if blank else ():
+                applies = applies & ~blank[axis]
+            forbidden |= applies
         return forbidden
 
     def tables(self) -> Iterator[tuple[str, Table]]:
@@ -167,6 +212,7 @@ class Model:
         yield from ((f"utility {name}", table) for name, table in self.utilities.items())
         yield from ((f"final utility {name}", table) for name, table in self.final_utilities.items())
         yield from (("forbidden", table) for table in self.forbidden)
+        yield from ((f"count {count.name}", term) for count in self.counts for term in count.terms)
 
     @cached_property
     def fingerprint(self) -> str:

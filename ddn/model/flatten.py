@@ -15,7 +15,7 @@ from ddn.errors import ModelError, TooLargeError
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.tabular import MDP, POMDP, Stage, looping_at
-from ddn.model.variables import STEP, Space, Variable, next_name
+from ddn.model.variables import NEXT, STEP, Space, Variable, amount, next_name
 
 MOST_ENTRIES = 120_000_000
 MOST_ACTIONS = 20_000
@@ -49,6 +49,11 @@ class _Outcomes:
         positions = {axis: spread(position) for axis, position in self.positions.items()}
         chances = spread(self.chances) * np.where(real, table.weights[cells], 0.0)
         return _Outcomes({**positions, table.axes[-1]: table.outcomes[cells]}, chances)
+
+    def value_of(self, table: Table, model: Model) -> Floats:
+        """A utility or `forbidden` table in each of the outcomes."""
+        counts = {count.name: count.total(self.positions) for count in model.counts if count.name in table.axes}
+        return table.lookup({**self.positions, **counts})
 
     def matrix(self, rows: Space, axes: Iterable[str], columns: Space) -> Sparse:
         """(states, joint values of `axes`)."""
@@ -126,7 +131,7 @@ def _stage(model: Model, phase: int, ended: Bools, distinct: _Distinct) -> Stage
     states, actions = model.state_space, model.action_space
     rewards = np.zeros((states.size, actions.size), order="F")
     allowed = np.ones((states.size, actions.size), bool, order="F")
-    transitions = []
+    transitions, sensors = [], set(_names(model.sensors))
     for action, context in enumerate(_contexts(model, phase)):
         now = moves = _every_state(model, context)
         for state in model.transition_order:
@@ -134,13 +139,13 @@ def _stage(model: Model, phase: int, ended: Bools, distinct: _Distinct) -> Stage
         matrix = moves.matrix(states, [next_name(state.name) for state in model.states], states)
         transitions.append(distinct.shared(looping_at(matrix, ended)))
         for table in model.utilities.values():
-            outcomes = now if all(axis in now.positions for axis in table.axes) else moves
+            outcomes = moves if any(axis.startswith(NEXT) or axis in sensors for axis in table.axes) else now
             for sensor in model.sensors:
                 outcomes = outcomes.then(sensor.reading) if sensor.name in table.axes else outcomes
-            expected = (table.lookup(outcomes.positions) * outcomes.chances).sum(axis=0, keepdims=True)
+            expected = (outcomes.value_of(table, model) * outcomes.chances).sum(axis=0, keepdims=True)
             rewards[:, action] += _by_state(model, expected)
         for table in model.forbidden:
-            allowed[:, action] &= _by_state(model, table.lookup(now.positions)) == 0
+            allowed[:, action] &= _by_state(model, now.value_of(table, model)) == 0
     rewards[ended], allowed[ended] = 0.0, True
     for stuck in np.flatnonzero(~allowed.any(axis=1))[:1]:
         seen = {name: value for name, value in states.assignment(stuck).items() if name in _names(model.observed)}
@@ -160,10 +165,10 @@ def flatten_to_mdp(model: Model) -> MDP:
     states, actions = model.state_space, model.action_space
     if actions.size > MOST_ACTIONS:
         raise TooLargeError(
-            f"the decisions combine into {actions.size:,} actions, and planning lists at most {MOST_ACTIONS:,}"
+            f"the decisions combine into {amount(actions.size)} actions, and planning lists at most {MOST_ACTIONS:,}"
         )
     _check_entries(states.size * actions.size * len(model.phase_starts))
-    everywhere = _every_state(model, {}).positions
+    everywhere = model.with_counts(_every_state(model, {}).positions)
     start = _by_state(model, math.prod((state.initial.lookup(everywhere) for state in model.states), start=np.ones(())))
     terminal = _by_state(model, sum((each.lookup(everywhere) for each in model.final_utilities.values()), np.zeros(())))
     ended = np.zeros(states.size, bool)
@@ -181,7 +186,7 @@ def flatten_to_pomdp(model: Model) -> POMDP:
     percepts = Space(model.readables)
     if percepts.size > MOST_PERCEPTS:
         raise TooLargeError(
-            f"the readings combine into {percepts.size:,} percepts, and planning lists at most {MOST_PERCEPTS:,}"
+            f"the readings combine into {amount(percepts.size)} percepts, and planning lists at most {MOST_PERCEPTS:,}"
         )
     mdp = flatten_to_mdp(model)
     axes = [*(next_name(state.name) for state in model.observed), *(sensor.name for sensor in model.emitters)]

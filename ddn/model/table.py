@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,8 @@ class Table:
     shape: tuple[int, ...]
     keys: Ints
     weights: Floats
+    # The table that this one was renamed from. What is derived from their cells is kept once, there.
+    _source: "Table | None" = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.keys.flags.writeable = self.weights.flags.writeable = False
@@ -59,6 +61,8 @@ class Table:
 
     @cached_property
     def dense(self) -> Floats:
+        if self._source and self.cells <= MOST_CELLS:
+            return self._source.dense
         if self.cells > MOST_CELLS:
             raise TooLargeError(
                 f"the table over {', '.join(self.axes)} has {self.cells:,} cells; the limit is {MOST_CELLS:,}"
@@ -74,7 +78,10 @@ class Table:
         return self.keys // strides_of(self.shape)[place] % self.shape[place]
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
-        return Table(tuple(names.get(axis, axis) for axis in self.axes), self.shape, self.keys, self.weights)
+        """The same cells, in the same arrays, under other names."""
+        table = Table(tuple(names.get(axis, axis) for axis in self.axes), self.shape, self.keys, self.weights)
+        object.__setattr__(table, "_source", self._source or self)
+        return table
 
     def lookup(self, assignment: Assignment) -> Floats:
         """The table's value at positions that broadcast against each other."""
@@ -92,16 +99,18 @@ class Table:
     @cached_property
     def row_starts(self) -> Ints:
         """Row r owns the stored cells from row_starts[r] up to row_starts[r + 1]."""
+        if self._source:
+            return self._source.row_starts
         counts = np.bincount(self.keys // self.shape[-1], minlength=math.prod(self.shape[:-1]))
         return np.concatenate(([0], np.cumsum(counts)), dtype=np.int32, casting="same_kind")
 
     @cached_property
     def outcomes(self) -> Ints:
-        return (self.keys % self.shape[-1]).astype(np.int32)
+        return self._source.outcomes if self._source else (self.keys % self.shape[-1]).astype(np.int32)
 
     @cached_property
     def _cumulative(self) -> Floats:
-        return np.concatenate(([0.0], np.cumsum(self.weights)))
+        return self._source._cumulative if self._source else np.concatenate(([0.0], np.cumsum(self.weights)))
 
     def sample(self, assignment: Assignment, uniforms: Floats) -> Ints:
         """Draw the variable given its parents, by inverting each row's distribution at `uniforms`."""

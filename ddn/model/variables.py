@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import overload
 
@@ -24,6 +25,11 @@ def next_name(name: str) -> str:
 
 def base_name(name: str) -> str:
     return name.removeprefix(NEXT)
+
+
+def amount(size: int) -> str:
+    """A size for people to read, even one such as 3^1000, which neither a float nor a line can hold."""
+    return f"{size:,}" if size < 10**15 else f"{Decimal(size):.1e}".replace("e+", "e")
 
 
 @dataclass(frozen=True)

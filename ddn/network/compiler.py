@@ -1,56 +1,23 @@
 """Checks a network's declarations against each other and compiles them to a Model."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ddn.errors import ModelError, listed
-from ddn.model.factored import Decision, Ending, Model, Sensor, State
+from ddn.errors import ModelError, unknown
+from ddn.model.factored import Count, Ending, Model, Sensor, State
 from ddn.model.table import Table
-from ddn.model.variables import ENDING, NEXT, NO_READING, NOT_ENDED, STEP, Variable, base_name, next_name
-from ddn.network.expressions import evaluate
-from ddn.network.plain import as_flag, as_list, as_map, as_text, fields, within
-from ddn.network.scope import LAST_STEP, Scope, matches
+from ddn.model.variables import ENDING, NOT_ENDED, STEP, Variable, next_name
+from ddn.network.checks import check_whole
+from ddn.network.components import Variant, copies_of
+from ddn.network.expressions import LAST_STEP, evaluate, is_literal
+from ddn.network.layout import check_layout, parameter_values
+from ddn.network.names import Names, check_name
+from ddn.network.plain import as_flag, as_text, fields, is_list, within
+from ddn.network.scope import Condition, Scope, matches
 from ddn.network.statements import probability_table, steps_in, utility_table
-
-SETTINGS = ("name", "description", "discount", "horizon", "read_at_start")
-SECTIONS = ("parameters", "decisions", "state", "sensors", "utilities", "final_utilities", "endings", "forbidden")
-_NODE_KEYS = {
-    "decisions": (["options"], ["default", "description"]),
-    "state": (["values", "initial", "next"], ["observed", "description"]),
-    "sensors": (["values", "reading"], ["when", "description"]),
-    "endings": (["if"], ["value", "description"]),
-}
-_RESERVED_PREFIXES = (NEXT, "utility.", "final.")
-
-
-def check_layout(document: Any) -> None:
-    """Check that a document has the sections and keys of a model, whatever its tables say."""
-    fields(document, "a model", optional=[*SETTINGS, *SECTIONS])
-    for section in SECTIONS:
-        with within(section):
-            if section == "forbidden":
-                as_list(document.get(section, []), "`forbidden`")
-                continue
-            for name, node in as_map(document.get(section, {}), f"`{section}`").items():
-                if section in _NODE_KEYS:
-                    with within(name, label=name):
-                        fields(node, "it", *_NODE_KEYS[section])
-
-
-def parameter_values(stated: Mapping[str, Any]) -> dict[str, float]:
-    """Each parameter's number. One may be stated in terms of those before it."""
-    values: dict[str, float] = {}
-    for name, number in stated.items():
-        with within("parameters", name, label=f"parameter {name}"):
-            if not name.isidentifier() or name.lower() in ("nan", "inf", "infinity"):
-                raise ModelError("a parameter's name is letters, digits and _, and is not a number")
-            values[name] = evaluate(number, values)
-    return values
 
 
 def compile_document(document: Mapping[str, Any]) -> Model:
@@ -59,52 +26,101 @@ def compile_document(document: Mapping[str, Any]) -> Model:
     return _Compiler(document).model()
 
 
+@dataclass
+class _Nodes:
+    """Compiled nodes: one variant's, or all of a model's."""
+
+    states: list[State]
+    sensors: list[Sensor]
+    utilities: dict[str, Table]
+    final_utilities: dict[str, Table]
+    forbidden: list[Table]
+
+    def include(self, own: "_Nodes", prefix: str, axes: Mapping[str, str]) -> None:
+        """Add one copy of a variant. Its tables are renamed, and share their arrays with the other copies'."""
+
+        def copied(table: Table) -> Table:
+            renamed = table.renamed(axes)
+            if len(set(renamed.axes)) < len(renamed.axes):
+                raise ModelError(f"a table of {prefix[:-1]} names one of its nodes both in full and by its bare name")
+            return renamed
+
+        self.states += [
+            State(prefix + each.name, each.values, each.observed, copied(each.initial), copied(each.transition))
+            for each in own.states
+        ]
+        self.sensors += [Sensor(prefix + each.name, each.values, copied(each.reading)) for each in own.sensors]
+        self.forbidden += map(copied, own.forbidden)
+        for tables, added in ((self.utilities, own.utilities), (self.final_utilities, own.final_utilities)):
+            for name, table in added.items():
+                if prefix + name in tables:
+                    raise ModelError(f"two utilities are called {prefix}{name}; rename one")
+                tables[prefix + name] = copied(table)
+
+
 class _Compiler:
     def __init__(self, document: Mapping[str, Any]) -> None:
-        self.document: dict[str, Any] = {section: {} for section in SECTIONS} | dict(document)
-        self.parameters = parameter_values(self.document["parameters"])
+        self.document = document
+        self.parameters = parameter_values(document.get("parameters", {}))
         self.horizon = self._horizon()
-        self.names: dict[str, str] = {}
-        self.decisions = {name: self._decision(name) for name in self.document["decisions"]}
-        self.now = {name: self._variable("state", name, "values") for name in self.document["state"]}
-        self.sensors = {name: self._variable("sensors", name, "values") for name in self.document["sensors"]}
-        self.next = {next_name(name): Variable(next_name(name), each.values) for name, each in self.now.items()}
-        self.readings = {
-            name: replace(each, values=(*each.values, NO_READING)) if self._node("sensors", name).get("when") else each
-            for name, each in self.sensors.items()
-        }
-        if not self.now:
+        self.reserved = (STEP, ENDING) if document.get("endings") else (STEP,)
+        self.shared = Variant(document, self.parameters)
+        self.copies = copies_of(document.get("components", {}), self.parameters)
+        self.variants = list(dict.fromkeys(each for copies in self.copies.values() for each in copies.values()))
+        self.names = Names.declared_in(self.shared, self.reserved)
+        self.own = {name: self._declare_component(name) for name in self.copies}
+        if not self.names.now:
             raise ModelError("a model needs at least one variable under `state`")
-        self.step = {STEP: Variable(STEP, ("0",))}
-        self.step = {STEP: Variable(STEP, tuple(map(str, self._phase_starts())))}
+        self.elastic: set[str] = set()
+        self._set_phases([0])
+        if document.get("counts"):
+            for name, stated in document["counts"].items():
+                with within("counts", name, label=f"count {name}"):
+                    self._declare_count(name, stated)
+            self._set_phases([0])
+        changes = {0}.union(*map(self._changes, [self.shared, *self.variants]))
+        if len(changes) > 1:
+            self._set_phases(sorted(changes))
 
     def model(self) -> Model:
-        scopes = self._scopes()
         with within("discount", label="discount"):
             discount = evaluate(self.document.get("discount", 1), self.parameters)
             if not 0 <= discount <= 1:
                 raise ModelError(f"it lies between 0 and 1, and {discount:g} does not")
+        nodes = self._nodes(self.shared)
+        compiled = {variant: self._nodes(variant) for variant in self.variants}
+        for component, copies in self.copies.items():
+            for prefix, variant in copies.items():
+                with within("components", component):
+                    nodes.include(compiled[variant], prefix, self._axes_of_copy(component, prefix))
         model = Model(
-            name=as_text(self.document.get("name", ""), "`name`"),
-            description=as_text(self.document.get("description", ""), "`description`"),
-            states=tuple(self._state(name, scopes) for name in self.now),
-            decisions=tuple(self.decisions.values()),
-            sensors=tuple(self._sensor(name, scopes) for name in self.sensors),
-            utilities=self._utilities("utilities", scopes),
-            final_utilities=self._utilities("final_utilities", scopes),
-            ending=self._ending(scopes["final_utilities"]),
-            forbidden=tuple(self._forbidden(scopes["forbidden"])),
+            name=self._text("name"),
+            description=self._text("description"),
+            states=tuple(nodes.states),
+            decisions=tuple(self.names.decisions.values()),
+            sensors=tuple(nodes.sensors),
+            utilities=nodes.utilities,
+            final_utilities=nodes.final_utilities,
+            ending=self._ending(self.scopes["endings"]),
+            forbidden=tuple(nodes.forbidden),
             discount=discount,
             horizon=self.horizon,
             read_at_start=as_flag(self.document.get("read_at_start", False), "read_at_start"),
-            phase_starts=tuple(map(int, self.step[STEP].values)),
+            phase_starts=self.phase_starts,
+            counts=tuple(self.names.counts.values()),
+            components={name: tuple(copies) for name, copies in self.copies.items()},
         )
-        _check_cycles(model)
-        _check_settings(model)
+
+        def place_of(section: str, name: str) -> tuple[str, ...]:
+            component, bare = model.origin(name)
+            return ("components", component, section, bare) if component else (section, name)
+
+        check_whole(model, place_of)
         return model
 
-    def _node(self, section: str, name: str) -> Mapping[str, Any]:
-        return as_map(self.document[section][name], name)
+    def _text(self, key: str) -> str:
+        with within(key):
+            return as_text(self.document.get(key, ""), f"`{key}`")
 
     def _horizon(self) -> int | None:
         if self.document.get("horizon") is None:
@@ -115,154 +131,172 @@ class _Compiler:
                 raise ModelError(f"it is a whole number of decisions from 1 to {LAST_STEP:,}, not {horizon:g}")
         return int(horizon)
 
-    def _variable(self, section: str, name: str, key: str) -> Variable:
-        with within(section, name, label=name):
-            reserved = (STEP, ENDING) if self.document["endings"] else (STEP,)
-            if name in reserved or name.startswith(_RESERVED_PREFIXES) or not name.strip():
-                raise ModelError("this name is reserved; choose another")
-            if name in self.names:
-                raise ModelError(f"this name is already used under `{self.names[name]}`")
-            self.names[name] = section
-            with within(key):
-                stated = as_list(self._node(section, name)[key], f"`{key}`")
-                values = tuple(as_text(value, "a value") for value in stated)
-                if not values or not all(value.strip() for value in values) or NO_READING in values:
-                    raise ModelError(f"give at least one of `{key}`, and none that is blank or {NO_READING}")
-                repeated = [value for value, count in Counter(values).items() if count > 1]
-                if repeated:
-                    raise ModelError(f"`{key}` lists {listed(repeated)} twice")
-        return Variable(name, values)
-
-    def _decision(self, name: str) -> Decision:
-        variable = self._variable("decisions", name, "options")
-        default = self._node("decisions", name).get("default")
-        if default is not None:
-            with within("decisions", name, "default", label="default"):
-                default = variable.values[variable.index(as_text(default, "it"))]
-        return Decision(name, variable.values, default)
-
-    def _scopes(self) -> dict[str, Scope]:
-        being_read = {name: self.next[next_name(name)] for name in self.now}
-        observed = {name: each for name, each in self.now.items() if self._is_observed(name)}
-        everything = self.decisions | self.now | self.next | self.readings | self.step
-
-        def scope(axes: Mapping[str, Variable], rule: str) -> Scope:
-            return Scope(axes, self.parameters, dict.fromkeys(everything, rule))
-
-        return {
-            "initial": scope(self.now, "an initial table depends only on other state variables at the start"),
-            "next": scope(
-                self.decisions | self.now | self.next | self.step,
-                "a state cannot depend on a sensor; make the sensor a state variable with `observed: true`",
-            ),
-            "reading": scope(
-                self.decisions | being_read | self.next | self.step,
-                "a sensor cannot depend on a sensor; make that one a state variable with `observed: true`",
-            ),
-            "when": scope(self.decisions, "`when` names only decisions"),
-            "utilities": scope(everything, ""),
-            "final_utilities": scope(self.now, "only state variables count here, by their bare names"),
-            "forbidden": scope(
-                self.decisions | observed | self.step,
-                "what is forbidden depends only on decisions, observed variables and the step",
-            ),
+    def _declare_component(self, component: str) -> Names:
+        copies = self.copies[component]
+        own = Names.declared_in(replace(next(iter(copies.values())), label=component), self.reserved)
+        taken = {
+            name.partition(".")[0] + "."
+            for name in (*self.names.variables(), *self.shared.section("counts"))
+            if "." in name
         }
+        for prefix in sorted(taken & {f"{component}.", *copies})[:1]:
+            raise ModelError(
+                f"{component}: its nodes' names start with `{prefix}`, and so does another name; rename one",
+                ("components", component),
+            )
+        for prefix in copies:
+            self.names.include(own, prefix)
+        return own
 
-    def _is_observed(self, name: str) -> bool:
-        with within("state", name, label=name):
-            return as_flag(self._node("state", name).get("observed", False), "observed")
+    def _axes_of_copy(self, component: str, prefix: str) -> dict[str, str]:
+        axes = {f"{component}.{name}": prefix + name for name in self.own[component].variables()}
+        return axes | {next_name(old): next_name(new) for old, new in axes.items()}
 
-    def _phase_starts(self) -> list[int]:
-        scope = self._scopes()["utilities"]
-        tables: list[tuple[tuple[str, ...], Any, int]] = [
-            *((("state", n, "next"), self._node("state", n)["next"], v.size) for n, v in self.now.items()),
-            *(
-                (("sensors", n, "reading"), self._node("sensors", n)["reading"], v.size)
-                for n, v in self.sensors.items()
-            ),
-            *((("utilities", n), stated, 1) for n, stated in self.document["utilities"].items()),
-            (("forbidden",), [{"if": condition} for condition in self.document["forbidden"]], 1),
+    def _set_phases(self, changes: list[int]) -> None:
+        self.phase_starts = tuple(step for step in changes if self.horizon is None or step < self.horizon)
+        scopes = self.names.scopes(self.parameters, {STEP: Variable(STEP, tuple(map(str, self.phase_starts)))})
+        endless = Variable(STEP, tuple(map(str, changes))) if len(changes) > len(self.phase_starts) else None
+        self.scopes = {kind: replace(each, endless=endless, elastic=self.elastic) for kind, each in scopes.items()}
+
+    def _scopes(self, variant: Variant) -> Mapping[str, Scope]:
+        if not variant.component:
+            return self.scopes
+        local = Names()
+        local.include(self.own[variant.component], variant.prefix, bare=True)
+        return local.scopes(variant.parameters, {}, self.scopes)
+
+    def _declare_count(self, name: str, stated: Any) -> None:
+        check_name(name, self.reserved)
+        self.names.check_unused(name)
+        terms: list[Table] = []
+        for number, term in enumerate(stated if is_list(stated) else [stated]):
+            with within(*[number] * is_list(stated)):
+                terms += self._terms(fields(term, "it", ["if"], ["of"]))
+            if "of" in term and not is_literal(self.document["components"][str(term["of"])]["count"]):
+                self.elastic |= {name, next_name(name)}
+        if not terms:
+            raise ModelError("give at least one thing to count")
+        count = self.names.counts[name] = Count(name, tuple(map(str, range(len(terms) + 1))), tuple(terms))
+        if later := {axis: next_name(axis) for axis in count.axes if axis in self.names.now}:
+            twin = Count(next_name(name), count.values, tuple(term.renamed(later) for term in terms))
+            self.names.counts[twin.name] = twin
+
+    def _terms(self, term: Mapping[str, Any]) -> list[Table]:
+        component = as_text(term.get("of", ""), "`of`")
+        if "of" in term and component not in self.copies:
+            raise ModelError(unknown("component", component, self.copies), ("of",))
+        scope = self._scopes(next(iter(self.copies[component].values())) if component else self.shared)["counts"]
+        with within("if"):
+            condition = scope.condition(term["if"])
+            if not condition:
+                raise ModelError("give the condition that is counted")
+            for axis in condition:
+                if component and not axis.startswith(f"{component}."):
+                    raise ModelError(f"{axis} is not a node of {component}; name it beside the count, in the rule")
+            table = _indicator(condition, scope)
+        if not component:
+            return [table]
+        return [table.renamed(self._axes_of_copy(component, prefix)) for prefix in self.copies[component]]
+
+    def _changes(self, variant: Variant) -> set[int]:
+        """The steps at which any of a variant's tables change."""
+        scope = self._scopes(variant)["utilities"]
+        widths = {
+            (section, name, key): len(node["values"])
+            for section, key in (("state", "next"), ("sensors", "reading"))
+            for name, node in variant.section(section).items()
+        }
+        tables: list[tuple[tuple[Any, ...], Any, int]] = [
+            *((path, variant.table(*path), width) for path, width in widths.items()),
+            *((("utilities", name), variant.table("utilities", name), 1) for name in variant.section("utilities")),
+            *((("forbidden", k), [{"if": each}], 1) for k, each in enumerate(variant.section("forbidden"))),
         ]
-        starts = {0}
+        steps: set[int] = set()
         for path, stated, width in tables:
-            with within(*path, label=".".join(path)):
-                starts |= steps_in(stated, width, scope)
-        return sorted(start for start in starts if self.horizon is None or start < self.horizon)
+            with variant.within(*path, label=path[0] if path[0] == "forbidden" else ", ".join(path[1:])):
+                steps |= steps_in(stated, width, scope)
+        return steps
 
-    def _state(self, name: str, scopes: dict[str, Scope]) -> State:
-        node = self._node("state", name)
-        with within("state", name, "initial", label=f"{name}, initial"):
-            initial = probability_table(node["initial"], self.now[name], scopes["initial"])
-        with within("state", name, "next", label=f"{name}, next"):
-            transition = probability_table(node["next"], self.next[next_name(name)], scopes["next"])
-        return State(name, self.now[name].values, self._is_observed(name), initial, transition)
-
-    def _sensor(self, name: str, scopes: dict[str, Scope]) -> Sensor:
-        node = self._node("sensors", name)
-        with within("sensors", name, "when", label=f"{name}, when"):
-            when = scopes["when"].condition(node["when"]) if node.get("when") else None
-        with within("sensors", name, "reading", label=f"{name}, reading"):
-            reading = probability_table(node["reading"], self.sensors[name], scopes["reading"], when)
-        return Sensor(name, self.readings[name].values, reading)
-
-    def _utilities(self, section: str, scopes: dict[str, Scope]) -> dict[str, Table]:
-        tables = {}
-        for name, stated in self.document[section].items():
-            with within(section, name, label=f"utility {name}"):
-                tables[name] = utility_table(stated, scopes[section])
-        return tables
+    def _nodes(self, variant: Variant) -> _Nodes:
+        scopes = self._scopes(variant)
+        return _Nodes(
+            [_state(variant, name, scopes) for name in variant.section("state")],
+            [_sensor(variant, name, scopes) for name in variant.section("sensors")],
+            _utilities(variant, "utilities", scopes),
+            _utilities(variant, "final_utilities", scopes),
+            list(_forbidden(variant, scopes)),
+        )
 
     def _ending(self, scope: Scope) -> Ending | None:
-        if not self.document["endings"]:
+        endings = self.shared.section("endings")
+        if not endings:
             return None
-        rules, worth = [], [0.0]
-        for name, node in self.document["endings"].items():
+        conditions, worth = {}, [0.0]
+        for name, node in endings.items():
             with within("endings", name, label=f"ending {name}"):
-                if name == NOT_ENDED or not scope.condition(node["if"]):
+                conditions[name] = scope.condition(node["if"])
+                if name == NOT_ENDED or not name.strip() or not conditions[name]:
                     raise ModelError(f"an ending needs a condition on the state, and a name other than {NOT_ENDED!r}")
                 worth.append(scope.number(node.get("value", 0)))
-                rules.append({"if": node["if"], "then": name})
-        variable = Variable(ENDING, (NOT_ENDED, *self.document["endings"]))
-        conditions = [scope.condition(rule["if"]) for rule in rules]
-        parents = scope.parents(conditions)
-        if np.logical_or.reduce([matches(condition, parents) for condition in conditions]).all():
-            raise ModelError("every state is an ending, so no decision is ever taken", ("endings",))
+        variable = Variable(ENDING, (NOT_ENDED, *endings))
         with within("endings", label="endings"):
+            parents = scope.parents(conditions.values())
+            going_on = matches({}, parents)
+            for name, condition in conditions.items():
+                met = matches(condition, parents)
+                if not np.any(going_on & met):
+                    raise ModelError(f"{name} is never reached: earlier endings cover all of its states", (name,))
+                going_on &= ~met
+            if not going_on.any():
+                raise ModelError("every state is an ending, so no decision is ever taken")
+            rules = [{"if": node["if"], "then": name} for name, node in endings.items()]
             table = probability_table([*rules, {"then": NOT_ENDED}], variable, scope)
         reading = table.renamed({axis: next_name(axis) for axis in table.parents})
         return Ending(ENDING, variable.values, reading, tuple(worth))
 
-    def _forbidden(self, scope: Scope) -> Iterator[Table]:
-        for number, stated in enumerate(self.document["forbidden"]):
-            with within("forbidden", number, label=f"forbidden, entry {number + 1}"):
-                condition = scope.condition(stated)
-                if not condition.keys() & self.decisions.keys():
-                    raise ModelError("name the decision and the option that it forbids")
-                yield Table.from_dense(tuple(condition), matches(condition, scope.parents([condition])) * 1.0)
+
+def _state(variant: Variant, name: str, scopes: Mapping[str, Scope]) -> State:
+    tables = []
+    for key, child in (("initial", name), ("next", next_name(name))):
+        with variant.within("state", name, key, label=f"{name}, {key}"):
+            tables.append(probability_table(variant.table("state", name, key), scopes[key].axes[child], scopes[key]))
+    observed = not scopes["forbidden"].refused[name]
+    return State(name, scopes["initial"].axes[name].values, observed, *tables)
 
 
-def _check_cycles(model: Model) -> None:
-    for key, tables in (
-        ("initial", [state.initial for state in model.states]),
-        ("next", [state.transition for state in model.states]),
-    ):
-        try:
-            TopologicalSorter({table.axes[-1]: table.parents for table in tables}).prepare()
-        except CycleError as error:
-            cycle = error.args[1]
-            raise ModelError(
-                f"the arcs {' -> '.join(cycle)} form a cycle within one slice; remove one of them",
-                ("state", base_name(cycle[0]), key),
-            ) from None
+def _sensor(variant: Variant, name: str, scopes: Mapping[str, Scope]) -> Sensor:
+    variable, when = scopes["utilities"].axes[name], None
+    if (stated := variant.section("sensors")[name].get("when")) is not None:
+        with variant.within("sensors", name, "when", label=f"{name}, when"):
+            when = scopes["when"].condition(stated)
+            if not when:
+                raise ModelError("name the options under which it reads, or leave `when` out")
+    with variant.within("sensors", name, "reading", label=f"{name}, reading"):
+        child = Variable(variable.name, variable.stated_values)
+        reading = probability_table(variant.table("sensors", name, "reading"), child, scopes["reading"], when)
+    return Sensor(name, variable.values, reading)
 
 
-def _check_settings(model: Model) -> None:
-    if model.final_utilities and model.horizon is None:
-        raise ModelError("final utilities are paid after the last step, so they need a `horizon`", ("final_utilities",))
-    read_under = {axis for sensor in model.sensors for axis in sensor.reading.parents}
-    for decision in model.decisions:
-        if model.read_at_start and decision.default is None and decision.name in read_under:
-            raise ModelError(
-                f"read_at_start reads the sensors under the default decisions, so {decision.name} needs a `default`",
-                ("decisions", decision.name),
-            )
+def _utilities(variant: Variant, section: str, scopes: Mapping[str, Scope]) -> dict[str, Table]:
+    tables = {}
+    for name in variant.section(section):
+        with variant.within(section, name, label=f"utility {name}"):
+            tables[name] = utility_table(variant.table(section, name), scopes[section])
+    return tables
+
+
+def _forbidden(variant: Variant, scopes: Mapping[str, Scope]) -> Iterator[Table]:
+    scope, deciding = scopes["forbidden"], scopes["when"].axes
+    for number, stated in enumerate(variant.section("forbidden")):
+        with variant.within("forbidden", number, label=f"forbidden, entry {number + 1}"):
+            condition = scope.condition(stated)
+            named = (each.axes if isinstance(each, Count) else [each.name] for each in scope.parents([condition]))
+            if not any(axis in deciding for axes in named for axis in axes):
+                raise ModelError("name the decision and the option that it forbids, or a count of options")
+            table = _indicator(condition, scope)
+        if len(table.keys):
+            yield table
+
+
+def _indicator(condition: Condition, scope: Scope) -> Table:
+    return Table.from_dense(tuple(condition), matches(condition, scope.parents([condition])) * 1.0)

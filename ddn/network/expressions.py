@@ -3,12 +3,14 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from numbers import Real
 
 from ddn.errors import ModelError, unknown
 
 LONGEST_EXPRESSION = 300
+LAST_STEP = 1_000_000
 
 _BINARY: dict[type[ast.operator], Callable[[float, float], float]] = {
     ast.Add: operator.add,
@@ -35,29 +37,53 @@ def evaluate(stated: object, parameters: Mapping[str, float]) -> float:
     return number
 
 
+def is_literal(stated: object) -> bool:
+    """Whether a whole number or a range is written in digits alone, so that no parameter can change it."""
+    return re.fullmatch(r"[0-9.\s]*", str(stated)) is not None
+
+
+def span(text: str, parameters: Mapping[str, float]) -> tuple[int, float]:
+    """`4`, `4..9` (both ends included), `4..` or `..9`, as the whole numbers from one up to another.
+
+    An end may be arithmetic on parameters; `0.9*n..` then starts at the first whole number that is high enough.
+    """
+    low, dots, high = (part.strip() for part in text.partition(".."))
+    high = high if dots else low
+    if not (low or high) or ".." in high or not all(re.fullmatch(r"[0-9]*|.*[^\W\d].*", end) for end in (low, high)):
+        raise ModelError(f"write whole numbers or parameters as 4, 4..9, 4.. or ..9, not {text[:60]!r}")
+    first = math.ceil(evaluate(low, parameters) - 1e-9) if low else 0
+    stop = math.floor(evaluate(high, parameters) + 1e-9) + 1 if high else math.inf
+    if first >= stop and is_literal(text):
+        raise ModelError(f"{text} is empty; put the lower end first")
+    return first, stop
+
+
 def _calculate(text: str, parameters: Mapping[str, float]) -> float:
     if len(text) > LONGEST_EXPRESSION:
         raise ModelError(f"an expression may have at most {LONGEST_EXPRESSION} characters")
     not_arithmetic = f"{text!r} is not a number, or arithmetic (+ - * / ** exp log sqrt) on parameters"
 
+    # Python's keywords, such as lambda, are fine names here. A suffix on every name hides them from its parser.
+    source = re.sub(r"(?<![\w.])[^\W\d]\w*", r"\g<0>_", text)
+
     def value(node: ast.expr) -> float:
         match node:
             case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
                 return float(number)
-            case ast.Name(id=name) if name in parameters:
-                return parameters[name]
+            case ast.Name(id=name) if name[:-1] in parameters:
+                return parameters[name[:-1]]
             case ast.Name(id=name):
-                raise ModelError(f"expected a number: {unknown('parameter', name, parameters)}")
+                raise ModelError(f"expected a number: {unknown('parameter', name[:-1], parameters)}")
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
                 return -value(operand) if isinstance(sign, ast.USub) else value(operand)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _BINARY:
                 return _BINARY[type(op)](value(left), value(right))
-            case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _FUNCTIONS:
-                return _FUNCTIONS[name](value(argument))
+            case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name[:-1] in _FUNCTIONS:
+                return _FUNCTIONS[name[:-1]](value(argument))
         raise ModelError(not_arithmetic)
 
     try:
-        return value(ast.parse(text, mode="eval").body)
+        return value(ast.parse(source, mode="eval").body)
     except ModelError:
         raise
     except SyntaxError:

@@ -14,8 +14,17 @@ from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.tabular import MDP, POMDP
 from ddn.model.variables import NEXT, STEP, base_name, next_name
 from ddn.network import importing
-from ddn.network.compiler import SECTIONS, SETTINGS, check_layout, compile_document, parameter_values
-from ddn.network.factors import as_cpd, as_factor, free_choice, stated_form, values_of
+from ddn.network.compiler import compile_document
+from ddn.network.factors import as_cpd, as_factor, counted, free_choice, stated_form, values_of
+from ddn.network.layout import (
+    NODE_SECTIONS,
+    SECTIONS,
+    SETTINGS,
+    TABLE_KEYS,
+    check_layout,
+    parameter_values,
+    table_places,
+)
 from ddn.network.statements import names_in
 from ddn.network.unrolling import unrolled
 
@@ -50,6 +59,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         self._sections: dict[str, Any] = {section: [] if section == "forbidden" else {} for section in SECTIONS}
         self._sections["parameters"].update(parameters or {})
         self._compiled: tuple[object, Model] | None = None
+        self._drawn_by_hand: set[tuple[str, str]] = set()
 
     def add_decision(self, name: str, options: Sequence[object], default: object = None) -> None:
         """`default` is the option taken when a log or a rule does not say."""
@@ -81,9 +91,44 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
 
     def add_utility(self, name: str, table: Any, *, final: bool = False) -> None:
         """A utility is paid each step; a final one once, on the state after the horizon's last step."""
-        if isinstance(table, TabularCPD):
-            raise ModelError(f"utility {name}: give a DiscreteFactor; a TabularCPD holds probabilities")
-        self._store("final_utilities" if final else "utilities", name, stated_form(table))
+        section = "final_utilities" if final else "utilities"
+        self._store(section, name, _stated_at((section, name), table))
+
+    def add_component(
+        self,
+        name: str,
+        count: int | str,
+        *,
+        parameters: Mapping[str, float | str] | None = None,
+        differences: Mapping[int | str, Mapping[str, Any]] | None = None,
+        **sections: Any,
+    ) -> None:
+        """Nodes that are written once and repeated, as `<name>1.<node>` up to `<name><count>.<node>`.
+
+        `sections` are `decisions`, `state`, `sensors`, `utilities`, `final_utilities` and `forbidden`, laid
+        out as in the model file. In their tables a bare name is the copy's own node, or else a shared one.
+        `differences` maps a copy's number, or a range such as "10..19", to other parameters or tables.
+        """
+        stated = {"count": count, "parameters": parameters, "differences": differences} | sections
+        component = copy.deepcopy({key: value for key, value in stated.items() if value is not None})
+        for section, keys in TABLE_KEYS.items():
+            nodes = component.get(section)
+            for node in nodes.values() if isinstance(nodes, Mapping) else ():
+                for cpd in map(node.get, keys) if isinstance(node, dict) else ():
+                    if isinstance(cpd, TabularCPD):
+                        node.setdefault("values", list(values_of(cpd, cpd.variable)))
+        check_layout({"components": {name: component}})
+        for path, holder in table_places(component):
+            holder[path[-1]] = _stated_at(path, holder[path[-1]])
+        self._store("components", name, component)
+
+    def add_count(self, name: str, terms: Any, *, of: str | None = None) -> None:
+        """How many copies `of` a component meet a condition, for use in utilities and in `forbid`.
+
+        Without `of`, `terms` is as in the model file: `{"of": component, "if": condition}`, or a list of such
+        terms, in which one with no `of` counts 1 when its condition on plain nodes holds.
+        """
+        self._store("counts", name, terms if of is None else {"of": of, "if": terms})
 
     def add_ending(self, name: str, condition: Mapping[str, object], value: float | str = 0.0) -> None:
         """The problem stops, and is worth `value`, in any state that meets the condition."""
@@ -113,21 +158,32 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         if not (isinstance(u, str) and isinstance(v, str)):
             raise ModelError(f"cannot add the arc {u} -> {v}: the two slices' nodes are named `x` and `next.x`")
         nx.DiGraph.add_edge(self, u, v)
+        self._drawn_by_hand.add((u, v))
 
     @property
     def parameters(self) -> dict[str, float]:
-        return parameter_values(self._sections["parameters"])
+        """By name; a component's are called `<component>.<parameter>`."""
+        shared = parameter_values(self._sections["parameters"])
+        values = dict(shared)
+        for name, component in self._sections["components"].items():
+            own = parameter_values(component.get("parameters", {}), shared)
+            values |= {f"{name}.{key}": own[key] for key in component.get("parameters", {})}
+        return values
 
     def with_parameters(self, changes: Mapping[str, float | str]) -> Self:
         """A copy in which some parameters, or the discount or horizon, have other values."""
         changed = self.copy()
+        places = {name: (changed._sections["parameters"], name) for name in self._sections["parameters"]}
+        for name, component in changed._sections["components"].items():
+            places |= {f"{name}.{key}": (component["parameters"], key) for key in component.get("parameters", {})}
         for name, number in changes.items():
-            if name in self._sections["parameters"]:
-                changed._sections["parameters"][name] = number
+            if name in places:
+                holder, key = places[name]
+                holder[key] = number
             elif name in ("discount", "horizon"):
                 setattr(changed, name, number)
             else:
-                raise ModelError(unknown("parameter", name, [*self._sections["parameters"], "discount", "horizon"]))
+                raise ModelError(unknown("parameter", name, [*places, "discount", "horizon"]))
         return changed
 
     @classmethod
@@ -170,11 +226,10 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
 
     def compile(self) -> Model:
         """Check everything, and return the immutable arrays that filters and planners use."""
-        stamp = (*(getattr(self, key) for key in SETTINGS), len(self), self.number_of_edges())
-        if self._compiled is None or self._compiled[0] != stamp:
+        if self._compiled is None or self._compiled[0] != self._stamp():
             model = compile_document(self.document())
-            self._check_graph()
-            self._compiled = (stamp, model)
+            self._redraw(model)
+            self._compiled = (self._stamp(), model)
         return self._compiled[1]
 
     def check_model(self) -> bool:
@@ -184,25 +239,29 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
 
     @property
     def cpds(self) -> list[Any]:
-        nodes = [*self._sections["decisions"], *self._tables()]
-        return [self.get_cpds(node) for node in nodes]
+        values = self._axis_values()
+        choices = [free_choice(decision.name, decision.values) for decision in self.compile().decisions]
+        return [*choices, *(_read_only_cpd(table, values) for table in self._tables().values())]
 
     @cpds.setter
     def cpds(self, cpds: list[Any]) -> None:
         self.add_cpds(*cpds)
 
     def get_cpds(self, node: str | None = None) -> Any:
-        """A node's table as a read-only `TabularCPD`, or all of them. Change one with `add_cpds`."""
+        """A node's table as a read-only `TabularCPD`, or all of them. Change one with `add_cpds`.
+
+        A count has one only when it is asked for by name, and is over few enough nodes.
+        """
         if node is None:
             return self.cpds
         values, tables = self._axis_values(), self._tables()
-        if node in self._sections["decisions"]:
+        model = self.compile()
+        if any(decision.name == node for decision in model.decisions):
             return free_choice(node, values[node])
+        tables |= {count.name: counted(count) for count in model.counts if count.name == node}
         if node not in tables:
             raise ModelError(unknown("chance node", node, tables))
-        cpd = as_cpd(tables[node], values)
-        cpd.values.flags.writeable = False
-        return cpd
+        return _read_only_cpd(tables[node], values)
 
     def remove_cpds(self, *cpds: Any) -> None:
         raise ModelError("every node needs its table; replace one with add_cpds")
@@ -237,7 +296,8 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         return flatten_to_mdp(model)
 
     def __repr__(self) -> str:
-        counts = (f"{len(self._sections[section])} {section}" for section in SECTIONS[1:5])
+        shown = [*NODE_SECTIONS[:4], *(section for section in ("components", "counts") if self._sections[section])]
+        counts = (f"{len(self._sections[section])} {section}" for section in shown)
         return f"<DynamicDecisionNetwork {self.name!r}: {', '.join(counts)}>"
 
     __str__ = __repr__
@@ -265,7 +325,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         self._link(section, name)
 
     def _link(self, section: str, name: str) -> None:
-        if section != "endings":
+        if section in NODE_SECTIONS:
             nodes = [name, next_name(name)] if section == "state" else [_UTILITY_PREFIXES.get(section, "") + name]
             nx.DiGraph.add_nodes_from(self, nodes)
             nx.DiGraph.add_edges_from(self, self._arcs(section, name))
@@ -285,18 +345,24 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
             arcs = [(next_name(u) if u in self._sections["state"] else u, v) for u, v in arcs]
         return arcs
 
-    def _check_graph(self) -> None:
-        """Refuse arcs that no table uses, then redraw the graph: a sensor may have named its state before
-        that was declared."""
-        nodes = [(section, name) for section in SECTIONS[1:6] for name in self._sections[section]]
-        arcs = {arc for node in nodes for arc in self._arcs(*node)}
-        sensors = self._sections["sensors"]
-        for u, v in self.edges:
-            if (u, v) not in arcs and not (v in sensors and (next_name(u), v) in arcs):
+    def _stamp(self) -> tuple[Any, ...]:
+        return (*(getattr(self, key) for key in SETTINGS), len(self), self.number_of_edges())
+
+    def _redraw(self, model: Model) -> None:
+        """Refuse arcs that no table uses, then draw the graph from the tables, with every copy and count."""
+        tables = [table for state in model.states for table in (state.initial, state.transition)]
+        tables += [sensor.reading for sensor in model.sensors]
+        parents = {decision.name: () for decision in model.decisions} | {each.axes[-1]: each.parents for each in tables}
+        parents |= {count.name: tuple(axis for term in count.terms for axis in term.axes) for count in model.counts}
+        for section, prefix in _UTILITY_PREFIXES.items():
+            parents |= {prefix + name: table.axes for name, table in getattr(model, section).items()}
+        sensors = {sensor.name for sensor in model.sensors}
+        for u, v in sorted(self._drawn_by_hand):
+            if self.has_edge(u, v) and not {u, next_name(u) if v in sensors else u} & set(parents.get(v, ())):
                 raise ModelError(f"no table uses the arc {u} -> {v}; give {v} a table that has {u} as a parent")
         self.clear_edges()
-        for node in nodes:
-            self._link(*node)
+        nx.DiGraph.add_nodes_from(self, parents)
+        nx.DiGraph.add_edges_from(self, [(parent, node) for node, above in parents.items() for parent in above])
 
     def _tables(self) -> dict[str, Any]:
         model = self.compile()
@@ -305,6 +371,18 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
 
     def _axis_values(self) -> dict[str, Sequence[str]]:
         model = self.compile()
-        values = {each.name: each.values for each in (*model.states, *model.decisions, *model.sensors)}
+        values = {each.name: each.values for each in (*model.states, *model.decisions, *model.sensors, *model.counts)}
         values |= {next_name(state.name): state.values for state in model.states}
         return values | {STEP: [str(start) for start in model.phase_starts]}
+
+
+def _stated_at(path: tuple[str, ...], table: Any) -> Any:
+    if path[-2] in _UTILITY_PREFIXES and isinstance(table, TabularCPD):
+        raise ModelError(f"utility {path[-1]}: give a DiscreteFactor; a TabularCPD holds probabilities")
+    return stated_form(table)
+
+
+def _read_only_cpd(table: Any, values: Mapping[str, Sequence[str]]) -> Any:
+    cpd = as_cpd(table, values)
+    cpd.values.flags.writeable = False
+    return cpd

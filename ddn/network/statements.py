@@ -13,7 +13,7 @@ from ddn.errors import ModelError, TooLargeError, listed
 from ddn.model.table import MOST_CELLS, SUM_TOLERANCE, Table
 from ddn.model.variables import STEP, Space, Variable
 from ddn.network.plain import as_list, as_text, fields, is_list, within
-from ddn.network.scope import Condition, Scope, checked_shape, matches, selection, step_span
+from ddn.network.scope import Condition, Scope, checked_shape, matches, selection
 
 NOISY_FORMS = ("noisy_or", "noisy_max")
 
@@ -78,7 +78,7 @@ def steps_in(stated: Any, width: int, scope: Scope) -> set[int]:
         others = math.prod(len(scope.resolve(name).stated_values) for name in names if name != STEP)
         return set(range(len(_flattened(stated["table"])) // (others * width)))
     steps = [condition[STEP] for condition in conditions_in(stated) if STEP in condition]
-    spans = [step_span(str(step)) for each in steps for step in (each if is_list(each) else [each])]
+    spans = [scope.step_span(str(step)) for each in steps for step in (each if is_list(each) else [each])]
     return {int(edge) for span in spans for edge in span if edge != math.inf}
 
 
@@ -115,15 +115,19 @@ def _first_matches(
     conditions, outcomes = _rules(stated, "rule", outcome, scope)
     parents = scope.parents([*conditions, when])
     chosen = np.full(checked_shape(parents), -1, np.int32)
-    undecided = matches(when, parents)
+    undecided, idle = matches(when, parents), []
     for number, condition in enumerate(conditions):
         cases = selection(condition, parents)
         if not undecided[cases].any():
-            cause = "earlier rules cover all of its cases" if all(condition.values()) else "it matches no case"
-            cause += ", or `when` rules them out" if when else ""
-            raise ModelError(f"rule {number + 1} can never apply: {cause}", (number,))
+            idle.append(number)
         chosen[cases] = np.where(undecided[cases], number, chosen[cases])
         undecided[cases] = False
+    # A rule that only the horizon or a parameter leaves idle is no fault: `--set` may change those.
+    if idle and not any(map(scope.follows_parameters, conditions_in(stated))):
+        if scope.endless is None:
+            cause = "earlier rules cover all of its cases" + (", or `when` rules them out" if when else "")
+            raise ModelError(f"rule {idle[0] + 1} can never apply: {cause}", (idle[0],))
+        _first_matches(stated, outcome, scope.without_horizon(), when)
     return parents, chosen, outcomes
 
 
@@ -194,6 +198,8 @@ def _noisy_max(form: str, stated: Any, child: Variable, scope: Scope) -> Table:
         parts = fields(stated, form, ["causes"], ["leak"])
         with within("causes"):
             conditions, effects = _rules(parts["causes"], "cause", cumulative, scope)
+            if not conditions:
+                raise ModelError("give at least one of `causes`")
         with within("leak", label="leak"):
             leak = cumulative(parts["leak"]) if "leak" in parts else np.ones(child.size)
     parents = scope.parents(conditions)

@@ -111,6 +111,7 @@ class _Block:
         uniforms = self._uniforms()
         for table in (*(state.transition for state in model.transition_order), *(s.reading for s in model.emitters)):
             case[table.axes[-1]] = table.sample(case, next(uniforms))
+        case = model.with_counts(case)
         paid = np.zeros((len(options), len(model.utilities)))
         for column, table in enumerate(model.utilities.values()):
             paid[:, column] = table.lookup(case)
@@ -123,8 +124,9 @@ class _Block:
 
     def finish(self, steps: int) -> None:
         model = self.model
+        case = model.with_counts(_by_name(model.states, self.states))
         for column, table in enumerate(model.final_utilities.values() if steps == model.horizon else ()):
-            paid = model.discount**steps * table.lookup(_by_name(model.states, self.states))
+            paid = model.discount**steps * table.lookup(case)
             self.utilities[self.running, len(model.utilities) + column] = paid
 
     def episodes(self, name_units: bool) -> list[Episode]:

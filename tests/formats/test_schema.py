@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 
 from ddn.errors import DDNError
 from ddn.formats.loading import bundled_networks, load, save
-from ddn.network.compiler import SECTIONS, SETTINGS
+from ddn.network.layout import SECTIONS, SETTINGS
 
 SCHEMA = json.loads(files("ddn.formats").joinpath("model.schema.json").read_text(encoding="utf-8"))
 PAGE = (Path(__file__).parents[2] / "docs" / "model-file.md").read_text(encoding="utf-8")

@@ -1,0 +1,92 @@
+"""Faults that show only once all of a model's tables are put together."""
+
+import math
+from collections.abc import Callable
+from graphlib import CycleError, TopologicalSorter
+
+import networkx as nx
+import numpy as np
+
+from ddn.errors import ModelError
+from ddn.model.factored import Model
+from ddn.model.table import Table
+from ddn.model.variables import STEP, base_name
+
+_MOST_CASES_TRIED = 100_000
+
+
+def check_whole(model: Model, place_of: Callable[[str, str], tuple[str, ...]]) -> None:
+    """`place_of(section, name)` is the path at which a node is written."""
+    for key, tables in (
+        ("initial", [state.initial for state in model.states]),
+        ("next", [state.transition for state in model.states]),
+    ):
+        try:
+            TopologicalSorter({table.axes[-1]: table.parents for table in tables}).prepare()
+        except CycleError as error:
+            cycle = error.args[1]
+            raise ModelError(
+                f"the arcs {' -> '.join(cycle)} form a cycle within one slice; remove one of them",
+                (*place_of("state", base_name(cycle[0])), key),
+            ) from None
+    if model.final_utilities and model.horizon is None:
+        raise ModelError("final utilities are paid after the last step, so they need a `horizon`", ("final_utilities",))
+    read_under = {axis for sensor in model.sensors for axis in sensor.reading.parents}
+    for decision in model.decisions:
+        if model.read_at_start and decision.default is None and decision.name in read_under:
+            raise ModelError(
+                f"read_at_start reads the sensors under the default decisions, so {decision.name} needs a `default`",
+                place_of("decisions", decision.name),
+            )
+    _check_some_action_is_left(model)
+
+
+def _check_some_action_is_left(model: Model) -> None:
+    """Entries that share a decision are tried together if their cases are few, and otherwise one by one.
+
+    A count of decisions is taken to be free to have any value, so no valid model is refused.
+    """
+    chosen = {decision.name for decision in model.decisions}
+    chosen |= {count.name for count in model.counts if count.axes & chosen}
+    linked = nx.utils.UnionFind()
+    for table in model.forbidden:
+        linked.union(*chosen.intersection(table.axes))
+    groups: dict[str, list[Table]] = {}
+    for table in model.forbidden:
+        groups.setdefault(linked[next(axis for axis in table.axes if axis in chosen)], []).append(table)
+    tried = set()
+    for group in groups.values():
+        for tables in [group] if _cases(group) <= _MOST_CASES_TRIED else [[table] for table in group]:
+            sizes = _sizes(tables)
+            pattern = tuple((id(table.keys), *map(list(sizes).index, table.axes)) for table in tables)
+            if pattern not in tried and _cases(tables) <= _MOST_CASES_TRIED:
+                tried.add(pattern)
+                _check_group(model, tables, chosen)
+
+
+def _sizes(tables: list[Table]) -> dict[str, int]:
+    return {axis: size for table in tables for axis, size in zip(table.axes, table.shape, strict=True)}
+
+
+def _cases(tables: list[Table]) -> int:
+    return math.prod(_sizes(tables).values())
+
+
+def _check_group(model: Model, tables: list[Table], chosen: set[str]) -> None:
+    sizes = _sizes(tables)
+    given = [axis for axis in sizes if axis not in chosen]
+    cases, case = np.arange(_cases(tables)), {}
+    for axis in (*(axis for axis in sizes if axis in chosen), *given):
+        cases, case[axis] = np.divmod(cases, sizes[axis])
+    ruled_out = np.logical_or.reduce([table.lookup(case) > 0 for table in tables])
+    stuck = ruled_out.reshape(math.prod(sizes[axis] for axis in given), -1).all(axis=1)
+    # A state that is an ending needs no action, and not every value of a count need occur.
+    unsure = {count.name for count in model.counts} | set(model.ending.now.parents if model.ending else ())
+    if stuck.all() or (stuck.any() and unsure.isdisjoint(given)):
+        first = int(stuck.argmax()) * (len(ruled_out) // len(stuck))
+        values = {each.name: each.values for each in (*model.observed, *model.counts)}
+        values[STEP] = [str(start) for start in model.phase_starts]
+        where = ", ".join(f"{axis}={values[axis][case[axis][first]]}" for axis in given)
+        raise ModelError(
+            f"`forbidden` leaves no action{f' when {where}' if where else ''}; allow at least one", ("forbidden",)
+        )

@@ -1,0 +1,132 @@
+"""The variables that a model or a component declares, and which of them each kind of table may name."""
+
+from collections import ChainMap, Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ddn.errors import ModelError, listed
+from ddn.model.factored import Count, Decision
+from ddn.model.variables import NEXT, NO_READING, Variable, next_name
+from ddn.network.components import Variant
+from ddn.network.plain import as_flag, as_list, as_text, within
+from ddn.network.scope import Scope
+
+_RESERVED_PREFIXES = (NEXT, "utility.", "final.")
+_RULES = {
+    "initial": "an initial table depends only on other state variables at the start",
+    "next": "a state cannot depend on a sensor; make the sensor a state variable with `observed: true`",
+    "reading": "a sensor cannot depend on a sensor; make that one a state variable with `observed: true`",
+    "when": "`when` names only decisions",
+    "utilities": "",
+    "final_utilities": "only state variables, and counts of them, are used here, by their bare names",
+    "endings": "only state variables are used here, by their bare names",
+    "counts": "a count is of state variables, by their bare names, and of decisions",
+    "forbidden": "what is forbidden depends only on decisions, observed variables, counts of those, and the step",
+}
+_COUNT_RULE = "it is a count, and counts serve only in `utilities`, `final_utilities` and `forbidden`"
+
+
+@dataclass
+class Names:
+    """Each map is keyed by the name that tables use."""
+
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    now: dict[str, Variable] = field(default_factory=dict)
+    observed: dict[str, Variable] = field(default_factory=dict)
+    sensors: dict[str, Variable] = field(default_factory=dict)  # with NO_READING where they have a `when`
+    counts: dict[str, Count] = field(default_factory=dict)
+
+    @classmethod
+    def declared_in(cls, variant: Variant, reserved: tuple[str, ...]) -> "Names":
+        names = cls()
+        for section in ("decisions", "state", "sensors"):
+            for name, node in variant.section(section).items():
+                with variant.within(section, name, label=name):
+                    check_name(name, reserved)
+                    if variant.component and "." in name:
+                        raise ModelError("a name inside a component has no dot")
+                    names.check_unused(name)
+                    names._declare(section, name, node)
+        return names
+
+    def _declare(self, section: str, name: str, node: Mapping[str, Any]) -> None:
+        values = _values(node, "options" if section == "decisions" else "values")
+        if section == "decisions":
+            default = node.get("default")
+            with within("default", label="default"):
+                default = None if default is None else values[Variable(name, values).index(as_text(default, "it"))]
+            self.decisions[name] = Decision(name, values, default)
+        elif section == "sensors":
+            self.sensors[name] = Variable(name, values if node.get("when") is None else (*values, NO_READING))
+        else:
+            self.now[name] = Variable(name, values)
+            if as_flag(node.get("observed", False), "observed"):
+                self.observed[name] = self.now[name]
+
+    def check_unused(self, name: str) -> None:
+        for section, used in (("decisions", self.decisions), ("state", self.now), ("sensors", self.sensors)):
+            if name in used:
+                raise ModelError(f"this name is already used under `{section}`")
+
+    def include(self, own: "Names", prefix: str, *, bare: bool = False) -> None:
+        """Add a component's variables under a prefix. With `bare`, they also answer to their names without it."""
+        for kind in ("decisions", "now", "observed", "sensors"):
+            for name, variable in getattr(own, kind).items():
+                renamed = replace(variable, name=prefix + name)
+                getattr(self, kind).update(dict.fromkeys([renamed.name, name] if bare else [renamed.name], renamed))
+
+    def variables(self) -> list[str]:
+        return [*self.decisions, *self.now, *self.sensors]
+
+    def scopes(
+        self, parameters: Mapping[str, float], step: Mapping[str, Variable], outer: Mapping[str, Scope] | None = None
+    ) -> dict[str, Scope]:
+        """By kind of table. A name that is not one of these is looked up in `outer`."""
+        being_read = {name: Variable(next_name(each.name), each.values) for name, each in self.now.items()}
+        upcoming = {next_name(name): each for name, each in being_read.items()}
+        moving = {**self.decisions, **self.now, **upcoming, **step}
+        everything = {**moving, **self.sensors, **self.counts}
+
+        def with_counts(axes: Mapping[str, Variable]) -> dict[str, Variable]:
+            return {**axes, **{name: each for name, each in self.counts.items() if each.axes <= axes.keys()}}
+
+        allowed: dict[str, Mapping[str, Variable]] = {
+            "initial": self.now,
+            "next": moving,
+            "reading": moving | being_read,
+            "when": self.decisions,
+            "utilities": everything,
+            "final_utilities": with_counts(self.now),
+            "endings": self.now,
+            "counts": {**self.decisions, **self.now},
+            "forbidden": with_counts({**self.decisions, **self.observed, **step}),
+        }
+        scopes = {}
+        for kind, axes in allowed.items():
+            refused = {name: "" if name in axes else _RULES[kind] for name in everything}
+            if kind not in ("utilities", "final_utilities", "forbidden"):
+                refused |= dict.fromkeys(self.counts, _COUNT_RULE)
+            if outer is None:
+                scopes[kind] = Scope(axes, parameters, refused)
+            else:
+                around: Any = outer[kind]
+                inner = ChainMap(dict(axes), around.axes), ChainMap(refused, around.refused)
+                scopes[kind] = replace(around, axes=inner[0], refused=inner[1], parameters=parameters)
+        return scopes
+
+
+def check_name(name: str, reserved: tuple[str, ...]) -> None:
+    if name in reserved or name.startswith(_RESERVED_PREFIXES) or not name.strip():
+        raise ModelError("this name is reserved; choose another")
+
+
+def _values(node: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    with within(key):
+        values = tuple(as_text(value, "a value") for value in as_list(node[key], f"`{key}`"))
+        if not values or not all(value.strip() for value in values) or NO_READING in values:
+            raise ModelError(f"give at least one of `{key}`, and none that is blank or {NO_READING}")
+        repeated = [value for value, count in Counter(values).items() if count > 1]
+        if repeated:
+            raise ModelError(f"`{key}` lists {listed(repeated)} twice")
+    return values
