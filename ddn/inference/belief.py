@@ -1,67 +1,159 @@
 """Beliefs: a batch as arrays, and a single one by name."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from string import ascii_letters
+from typing import Self
 
 import numpy as np
 
 from ddn.arrays import Bools, Floats, Ints, grid_offsets
-from ddn.errors import unknown
-from ddn.model.factored import Model
+from ddn.errors import EvidenceError, TooLargeError, listed, unknown
+from ddn.model.factored import Model, State
 from ddn.model.variables import Space, Variable
 
 BLANK = -1
+MOST_BELIEF_CELLS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a model's variables are, by name."""
+
+    states: Mapping[str, State]
+    columns: Mapping[str, int]  # among the state variables
+    readables: Mapping[str, int]  # observed variables come first, so these are also their columns in `known`
+    decisions: Mapping[str, int]
+
+
+@lru_cache(maxsize=32)
+def places_in(model: Model) -> Places:
+    groups = (model.states, model.readables, model.decisions)
+    columns = ({each.name: column for column, each in enumerate(group)} for group in groups)
+    return Places({state.name: state for state in model.states}, *columns)
 
 
 @dataclass(frozen=True, eq=False)
-class Beliefs:
-    """The beliefs of several units at one step: a joint distribution over the `uncertain` variables each."""
+class Beliefs(ABC):
+    """The beliefs of several units at one step. Each kind of filter has its own form, and all meet this interface."""
 
     model: Model
     step: int
     uncertain: tuple[str, ...]  # the hidden variables, and any observed one that some unit has not seen
     known: Ints  # (units, observed variables); BLANK for an uncertain one
-    weights: Floats  # (units, joint values of `uncertain`)
-    in_logs: Bools  # (units,) whether a unit's weights are log-probabilities, to keep them from underflowing
+
+    @property
+    def exact(self) -> bool:
+        """Whether every step so far was exact."""
+        return True
+
+    @abstractmethod
+    def take(self, units: Ints | Bools) -> Self: ...
+
+    @abstractmethod
+    def _joint(self, names: tuple[str, ...]) -> Floats:
+        """(units, C-order joint values) of distinct uncertain variables."""
+
+    @abstractmethod
+    def _draws(self, count: int, random: np.random.Generator) -> Iterator[tuple[Sequence[str], Ints]]:
+        """One joint sample in pieces: some uncertain variables, and their (units, count, variables) positions."""
 
     def __len__(self) -> int:
-        return len(self.weights)
+        return len(self.known)
 
     def __getitem__(self, unit: int) -> "Belief":
         return Belief(self.take(np.array([range(len(self))[unit]])))
 
-    def take(self, units: Ints | Bools) -> "Beliefs":
-        return replace(self, known=self.known[units], weights=self.weights[units], in_logs=self.in_logs[units])
+    def marginal(self, name: str) -> Floats:
+        """(units, the variable's values)."""
+        return self.joint((name,))
+
+    def marginals(self, names: Sequence[str]) -> Floats:
+        """(units, the variables' values end to end). For many variables, quicker than asking for each."""
+        return np.hstack([np.zeros((len(self), 0)), *map(self.marginal, names)])
+
+    def joint(self, names: Sequence[str]) -> Floats:
+        """(units, C-order joint values of some state variables)."""
+        places, sizes = places_in(self.model), [self.variable(name).size for name in names]
+        if len(set(names)) < len(names):
+            raise EvidenceError(f"name each variable once, not {listed(names)}")
+        cells = math.prod(sizes)
+        if cells > MOST_BELIEF_CELLS or (len(names) > 1 and cells * len(self) > 4 * MOST_BELIEF_CELLS):
+            raise TooLargeError(
+                f"the joint belief about {listed(names, 6)} has {amount(cells * len(self))} cells, which is too many "
+                "to list; ask about fewer variables at a time"
+            )
+        seen = {name for name in names if name not in self._uncertain_names}
+        joint = self._joint(tuple(name for name in names if name not in seen))
+        for axis, name in reversed(list(enumerate(names))):
+            if name in seen:
+                after = math.prod(sizes[axis + 1 :])
+                certain = one_hot(self.known[:, places.readables[name]], sizes[axis])
+                joint = joint.reshape(len(self), joint.shape[1] // after, 1, after) * certain[:, None, :, None]
+                joint = joint.reshape(len(self), math.prod(joint.shape[1:]))
+        return joint
+
+    def sample(self, count: int, random: np.random.Generator) -> Ints:
+        """(units, count, all state variables): the positions of states drawn from each unit's belief."""
+        columns = places_in(self.model).columns
+        states = np.empty((len(self), count, len(columns)), np.int32)
+        states[:, :, [columns[state.name] for state in self.model.observed]] = self.known[:, None]
+        for names, positions in self._draws(count, random):
+            states[:, :, [columns[name] for name in names]] = positions
+        return states
+
+    def variable(self, name: str) -> State:
+        states = places_in(self.model).states
+        if name not in states:
+            raise KeyError(unknown("state variable", name, states))
+        return states[name]
+
+    @cached_property
+    def _uncertain_names(self) -> frozenset[str]:
+        return frozenset(self.uncertain)
 
     @cached_property
     def space(self) -> Space:
-        return Space(tuple(state for state in self.model.states if state.name in self.uncertain))
+        return Space(tuple(map(self.variable, self.uncertain)))
 
     @cached_property
     def probabilities(self) -> Floats:
-        """(units, joint values of `uncertain`), read-only."""
-        probabilities = self.weights.copy() if self.in_logs.any() else self.weights.view()
-        probabilities[self.in_logs] = np.exp(self.weights[self.in_logs])
-        probabilities.flags.writeable = False
-        return probabilities
-
-    def marginal(self, name: str) -> Floats:
-        """(units, the variable's values)."""
-        if name in self.uncertain:
-            return marginal_of(self.probabilities, self.space, self.uncertain.index(name))
-        for column, state in enumerate(self.model.observed):
-            if state.name == name:
-                return one_hot(self.known[:, column], state.size)
-        raise KeyError(unknown("state variable", name, [state.name for state in self.model.states]))
+        """(units, joint values of `uncertain`)."""
+        return self.joint(self.uncertain)
 
     def flat_states(self) -> tuple[Ints, Ints]:
-        """Cell c of unit u's weights is the flat state `first[u] + offsets[c]`. Returns (first, offsets)."""
+        """Cell c of unit u's probabilities is the flat state `first[u] + offsets[c]`. Returns (first, offsets)."""
+        if self.space.size > MOST_BELIEF_CELLS or self.model.state_space.size >= 2**63:
+            raise TooLargeError(f"the model's {amount(self.model.state_space.size)} states are too many to list")
         strides = dict(zip((state.name for state in self.model.states), self.model.state_space.strides, strict=True))
         first = np.maximum(self.known, 0) @ np.array([strides[state.name] for state in self.model.observed], np.int64)
         return first, grid_offsets(list(self.space.shape), [strides[name] for name in self.uncertain])
 
-    def settled(self) -> "Beliefs":
+
+@dataclass(frozen=True, eq=False)
+class JointBeliefs(Beliefs):
+    """One table over all the uncertain variables for each unit."""
+
+    weights: Floats  # (units, joint values of `uncertain`)
+    in_logs: Bools  # (units,) whether a unit's weights are log-probabilities, to keep them from underflowing
+
+    def take(self, units: Ints | Bools) -> Self:
+        return replace(self, known=self.known[units], weights=self.weights[units], in_logs=self.in_logs[units])
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return as_probabilities(self.weights, self.in_logs)
+
+    def _joint(self, names: tuple[str, ...]) -> Floats:
+        return summed_to(self.probabilities, self.space.shape, [self.uncertain.index(name) for name in names])
+
+    def _draws(self, count: int, random: np.random.Generator) -> Iterator[tuple[Sequence[str], Ints]]:
+        yield self.uncertain, self.space.split(drawn(self.probabilities, random.random((len(self), count))))
+
+    def settled(self) -> "JointBeliefs":
         """The same beliefs, with each observed variable that every unit is sure of moved to `known`."""
         beliefs = self
         for column, state in enumerate(self.model.observed):
@@ -89,9 +181,12 @@ class Belief(Mapping[str, dict[str, float]]):
     def step(self) -> int:
         return self.batch.step
 
+    @property
+    def exact(self) -> bool:
+        return self.batch.exact
+
     def __getitem__(self, name: str) -> dict[str, float]:
-        chances = self.batch.marginal(name)[0]
-        return labelled(next(state for state in self.batch.model.states if state.name == name), chances)
+        return labelled(self.batch.variable(name), self.batch.marginal(name)[0])
 
     def __iter__(self) -> Iterator[str]:
         return (state.name for state in self.batch.model.states)
@@ -101,32 +196,62 @@ class Belief(Mapping[str, dict[str, float]]):
 
     def probability(self, event: Mapping[str, object]) -> float:
         """The joint probability that each named variable has the given value, or one of a list of them."""
-        states = {state.name: state for state in self.batch.model.states}
-        joint = self.batch.probabilities.reshape(self.batch.space.shape)
-        for name, accepted in event.items():
-            chances = self.batch.marginal(name)[0]
+        variables = [self.batch.variable(name) for name in event]
+        joint = self.batch.joint(list(event)).reshape([each.size for each in variables])
+        for axis, (variable, accepted) in enumerate(zip(variables, event.values(), strict=True)):
             values = accepted if isinstance(accepted, list | tuple | set) else [accepted]
-            positions = sorted({states[name].index(value) for value in values})
-            if name in self.batch.uncertain:
-                joint = joint.take(positions, self.batch.uncertain.index(name))
-            else:
-                joint = joint * chances[positions].sum()
+            joint = joint.take(np.array(sorted({variable.index(value) for value in values}), int), axis)
         return float(joint.sum())
 
     def flat(self) -> Floats:
         """The belief as a vector over the states of `network.to_pomdp()`."""
         first, offsets = self.batch.flat_states()
+        if self.batch.model.state_space.size > MOST_BELIEF_CELLS:
+            raise TooLargeError(f"the model's {amount(self.batch.model.state_space.size)} states are too many to list")
         vector = np.zeros(self.batch.model.state_space.size)
         vector[first[0] + offsets] = self.batch.probabilities[0]
         return vector
 
     def __repr__(self) -> str:
-        parts = (f"{name}: {likeliest(chances)}" for name, chances in self.items())
-        return f"<Belief at step {self.step}; {'; '.join(parts)}>"
+        parts = [f"{name}: {likeliest(self[name])}" for name in list(self)[:12]] + ["..."] * (len(self) > 12)
+        return f"<{'Belief' if self.exact else 'Approximate belief'} at step {self.step}; {'; '.join(parts)}>"
 
 
-def marginal_of(joint: Floats, space: Space, axis: int) -> Floats:
-    return np.asarray(joint.reshape(len(joint), -1, space.shape[axis], space.strides[axis]).sum(axis=(1, 3)))
+def as_probabilities(weights: Floats, in_logs: Bools) -> Floats:
+    """Read-only. `in_logs` spans the leading axes of `weights`."""
+    probabilities = weights.view()
+    if in_logs.any():
+        probabilities = weights.copy()
+        probabilities[in_logs] = np.exp(weights[in_logs])
+    probabilities.flags.writeable = False
+    return probabilities
+
+
+def summed_to(joint: Floats, shape: Sequence[int], axes: Sequence[int]) -> Floats:
+    """(rows, joint values of `shape`) -> (rows, joint values of some of its axes, in the order given)."""
+    letters = dict(zip((axis for axis, size in enumerate(shape) if size > 1), ascii_letters, strict=False))
+    tensor = joint.reshape(len(joint), *(shape[axis] for axis in letters))
+    kept = "".join(letters.get(axis, "") for axis in axes)
+    summed: Floats = np.einsum(f"Z{''.join(letters.values())}->Z{kept}", tensor)
+    return summed.reshape(len(joint), math.prod(shape[axis] for axis in axes))
+
+
+def drawn(chances: Floats, uniforms: Floats, rows: Ints | None = None) -> Ints:
+    """Invert distributions, (rows, values), at `uniforms`: each in its own row, or in the one that `rows` names."""
+    cumulative, size = np.cumsum(chances, axis=1), chances.shape[1]
+    first = (np.arange(len(chances))[:, None] if rows is None else rows) * size + np.zeros_like(uniforms, int)
+    low, high, flat = first, first + size - 1, cumulative.ravel()
+    targets = uniforms * flat[high]
+    for _ in range((size - 1).bit_length()):
+        middle = (low + high) >> 1
+        beyond = flat[middle] <= targets
+        low, high = np.where(beyond, np.minimum(middle + 1, high), low), np.where(beyond, high, middle)
+    return np.asarray(low - first)
+
+
+def amount(count: int) -> str:
+    """A count for a message, however vast."""
+    return f"{count:,}" if count < 10**15 else f"about 1e{round(math.log10(count))}"
 
 
 def one_hot(positions: Ints, size: int) -> Floats:

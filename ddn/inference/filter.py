@@ -1,6 +1,6 @@
-"""The exact filter: one step at a time, whole logs, or many units at once."""
+"""The filter: one step at a time, whole logs, or many units at once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -9,11 +9,13 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.errors import EvidenceError, located, unknown
-from ddn.inference.belief import BLANK, Belief, Beliefs, labelled, marginal_of, one_hot
+from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, labelled, one_hot, places_in
+from ddn.inference.engine import Impossible, Move, nothing
 from ddn.inference.log import Log, one_row
-from ddn.inference.stepper import Move, Stepper
+from ddn.inference.methods import engine_for
+from ddn.inference.readings import PossibleReadings
+from ddn.inference.stepper import Stepper
 from ddn.model.factored import Compilable, Model
-from ddn.model.variables import Space
 
 Action = Mapping[str, object] | str | None
 Readings = Mapping[str, Any] | None
@@ -26,7 +28,7 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]]):
     log: Log
     row_log_likelihoods: Floats
     _uncertain: tuple[str, ...]
-    _marginals: Floats
+    _marginals: Floats  # (rows, the values of `_uncertain` end to end)
     _last: Beliefs
 
     @property
@@ -34,20 +36,25 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]]):
         """Of all the readings, given the decisions."""
         return float(self.row_log_likelihoods.sum())
 
+    @property
+    def exact(self) -> bool:
+        return self._last.exact
+
     @cached_property
     def belief(self) -> Belief:
-        return Belief(self._last.settled())
+        return Belief(self._last)
 
     def marginal(self, name: str, rows: slice = slice(None)) -> Floats:
         """(rows, the variable's values)."""
-        model, column = self.log.model, 0
-        for state in model.states:
-            if state.name == name and name in self._uncertain:
-                return self._marginals[rows, column : column + state.size]
-            if state.name == name:
-                return one_hot(self.log.readings[rows, model.observed.index(state)], state.size)
-            column += state.size * (state.name in self._uncertain)
-        raise KeyError(unknown("state variable", name, [state.name for state in model.states]))
+        size = self._last.variable(name).size
+        if name in self._columns:
+            return self._marginals[rows, self._columns[name] : self._columns[name] + size]
+        return one_hot(self.log.readings[rows, places_in(self.log.model).readables[name]], size)
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        starts = np.cumsum([0, *(self._last.variable(name).size for name in self._uncertain)])
+        return dict(zip(self._uncertain, starts.tolist(), strict=False))
 
     def __len__(self) -> int:
         return len(self.log)
@@ -63,42 +70,20 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]]):
         return f"<FilteredLog of {len(self)} rows, log-likelihood {self.log_likelihood:.6g}>"
 
 
-class PossibleReadings(Mapping[str, dict[str, float]]):
-    """What may be read: by name each one's own distribution, and from `joint()` their combinations."""
-
-    def __init__(self, space: Space, chances: Floats) -> None:
-        self._space, self._chances = space, chances
-
-    def __getitem__(self, name: str) -> dict[str, float]:
-        axis = {each: axis for axis, each in enumerate(self)}[name]
-        return labelled(self._space.variables[axis], marginal_of(self._chances[None], self._space, axis)[0])
-
-    def __iter__(self) -> Iterator[str]:
-        return (variable.name for variable in self._space.variables)
-
-    def __len__(self) -> int:
-        return len(self._space.variables)
-
-    def joint(self) -> list[tuple[dict[str, str], float]]:
-        """Each possible combination with its probability, the likeliest first."""
-        order = np.argsort(-self._chances, kind="stable")[: np.count_nonzero(self._chances)]
-        return [(self._space.assignment(index), float(self._chances[index])) for index in order]
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
-
 class Filter:
-    """Exact beliefs on the factored form. Every method returns a new belief.
+    """Beliefs on the factored form. Every method returns a new belief.
 
     An action is `{decision: option}`; a decision left out takes its default. Readings are `{name: value}`
     for sensors and observed variables; one left out or None carries no information. In place of a value, a
     list or dict of likelihoods is soft evidence, which a hidden variable takes too.
     """
 
-    def __init__(self, network: Compilable) -> None:
+    def __init__(self, network: Compilable, method: str = "auto") -> None:
         self.model = network.compile()
-        self._stepper = Stepper(self.model)
+        self._engine = engine_for(self.model, method)
+        self.method: str = self._engine.method  # in words, for people
+        self.exact: bool = self._engine.exact
+        self.cells: int = self._engine.cells  # how many numbers one unit's belief holds, for sizing batches
 
     def start(self, readings: Readings = None) -> Belief:
         """The belief before the first decision, given anything read by then."""
@@ -125,10 +110,9 @@ class Filter:
         for name in set(names) - set(known):
             raise EvidenceError(unknown("sensor or observed variable", name, known))
         variables = [each for each in self.model.readables if not names or each.name in names]
-        chances = self._stepper.readings(
-            predicted.batch, one_row(self.model, self.model.options(action), None), variables
-        )
-        return PossibleReadings(Space(tuple(variables)), chances[0])
+        at_start = predicted.step == 0 and action is None
+        options = self.model.start_options if at_start else self.model.options(action)
+        return PossibleReadings(predicted.batch, options, variables)
 
     def correct(self, predicted: Belief, action: Action = None, readings: Readings = None) -> tuple[Belief, float]:
         """Fold readings into a belief from `predict`, without taking a step. Also returns their log-likelihood."""
@@ -139,7 +123,7 @@ class Filter:
 
     def begin(self, rows: Log) -> Beliefs:
         """The first beliefs of a batch of units, from a row of readings each."""
-        return self._step(self._stepper.nothing(len(rows)), rows, Move.BEGIN)[0]
+        return self._step(nothing(self.model, len(rows)), rows, Move.BEGIN)[0]
 
     def advance(self, beliefs: Beliefs, rows: Log) -> tuple[Beliefs, Floats]:
         """One step for a batch of units, a row each. Also returns the rows' log-likelihoods."""
@@ -160,39 +144,65 @@ class Filter:
         return self.start()
 
     def _step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[Beliefs, Floats]:
-        uncertain = self._stepper.uncertain_after(rows)
-        outcome = self._stepper.run(beliefs, rows, move, uncertain)
-        if outcome.impossible_row >= 0:
-            unit = np.array([outcome.impossible_row])
-            self._explain(beliefs.take(unit), rows.rows(unit), move)
-        after = self._stepper.after(outcome, beliefs.step + (move is Move.ADVANCE), uncertain, rows.readings)
-        return after.settled(), outcome.log_likelihoods
+        try:
+            return self._engine.step(beliefs, rows, move)
+        except Impossible as impossible:
+            unit = np.array([impossible.unit])
+        self._explain(beliefs.take(unit), rows.rows(unit), move)
 
     def _run(self, log: Log, belief: Belief | None) -> FilteredLog:
         self._check_own(log)
         if belief is not None and belief.step and log.has_start:
             raise EvidenceError(f"{log.where(0)}: a start row cannot follow step {belief.step}")
-        belief = self._prior if belief is None else belief
-        beliefs, uncertain = belief.batch, self._stepper.uncertain_after(log)
-        log_likelihoods, marginals, done = [], [], 0
+        if not len(log):
+            last = (self._prior if belief is None else belief).batch
+            hidden = tuple(state.name for state in self.model.hidden)
+            width = sum(state.size for state in self.model.hidden)
+            return FilteredLog(log, np.zeros(0), hidden, np.zeros((0, width)), last)
+        if isinstance(self._engine, Stepper):
+            return self._run_joint(self._engine, log, self._prior if belief is None else belief)
+        return self._run_by_rows(log, belief)
+
+    def _run_joint(self, stepper: Stepper, log: Log, belief: Belief) -> FilteredLog:
+        """The whole log within the kernel, since a small model's step takes less time than a call."""
+        beliefs: JointBeliefs = stepper.adopt(belief.batch)
+        uncertain, log_likelihoods, marginals, done = stepper.uncertain_after(log), [], [], 0
         while done < len(log):
             # The first row may change which variables are uncertain; the rest then run in one go.
             move = Move.STAY if log.has_start and not done else Move.ADVANCE
             count = len(log) - done if move is Move.ADVANCE and beliefs.uncertain == uncertain else 1
             rows = log if count == len(log) else log.rows(slice(done, done + count))
-            refused = self._first_refused(rows, beliefs) if move is Move.ADVANCE else count
-            outcome = self._stepper.run(beliefs, rows, move, uncertain, np.array([0, refused]), marginals=True)
+            refused = self._first_refused(rows, beliefs.settled()) if move is Move.ADVANCE else count
+            outcome = stepper.run(beliefs, rows, move, uncertain, np.array([0, refused]), marginals=True)
             failed = refused if outcome.impossible_row < 0 else outcome.impossible_row
             if failed < count:
                 self._explain_row(log, done + failed, belief)
             step = beliefs.step + count * (move is Move.ADVANCE)
-            beliefs = self._stepper.after(outcome, step, uncertain, rows.readings[-1:])
+            beliefs = stepper.after(outcome, step, uncertain, rows.readings[-1:])
             log_likelihoods.append(outcome.log_likelihoods)
             marginals.append(outcome.marginals)
             done += count
-        if not len(log):
-            return FilteredLog(log, np.zeros(0), (), np.zeros((0, 0)), beliefs)
-        return FilteredLog(log, _end_to_end(log_likelihoods), uncertain, _end_to_end(marginals), beliefs)
+        by_row = _end_to_end(marginals)
+        return FilteredLog(log, _end_to_end(log_likelihoods), uncertain, by_row, beliefs.settled())
+
+    def _run_by_rows(self, log: Log, belief: Belief | None) -> FilteredLog:
+        model, columns = self.model, places_in(self.model).readables
+        # A start row goes in with the initial tables, so that what it shows never has to be uncertain.
+        begins = belief is None and log.has_start
+        beliefs = nothing(model, 1) if begins else (self._prior if belief is None else belief).batch
+        blank = (log.readings == BLANK).any(axis=0)
+        uncertain = tuple(each.name for each in model.states if not each.observed or blank[columns[each.name]])
+        log_likelihoods, marginals = np.empty(len(log)), []
+        for row in range(len(log)):
+            evidence, move = log.rows(slice(row, row + 1)), Move.ADVANCE
+            with located(log.where(row)):
+                if log.has_start and not row:
+                    move = Move.BEGIN if begins else Move.STAY
+                else:
+                    self._check_row(evidence, Belief(beliefs))
+                beliefs, (log_likelihoods[row],) = self._step(beliefs, evidence, move)
+            marginals.append(beliefs.marginals(uncertain))
+        return FilteredLog(log, log_likelihoods, uncertain, np.concatenate(marginals), beliefs)
 
     def _check_own(self, made: Belief | Log) -> None:
         model = made.batch.model if isinstance(made, Belief) else made.model
@@ -205,7 +215,7 @@ class Filter:
         allowed = len(rows) if model.horizon is None else max(min(len(rows), model.horizon - beliefs.step), 0)
         if not model.forbidden:
             return allowed
-        seen = np.concatenate([beliefs.settled().known, rows.readings[:-1, : len(model.observed)]])
+        seen = np.concatenate([beliefs.known, rows.readings[:-1, : len(model.observed)]])
         forbidden = model.forbids(seen, rows.actions, beliefs.step + np.arange(len(rows)))
         return int(min([allowed, *np.flatnonzero(forbidden)[:1]]))
 
@@ -228,7 +238,11 @@ class Filter:
         """Name the first reading that makes one unit's row impossible."""
 
         def possible(evidence: Log) -> bool:
-            return self._stepper.run(before, evidence, move, self._stepper.uncertain_after(evidence)).impossible_row < 0
+            try:
+                self._engine.step(before, evidence, move)
+            except Impossible:
+                return False
+            return True
 
         so_far = Log(self.model, row.actions, np.full_like(row.readings, BLANK))
         if not possible(so_far):

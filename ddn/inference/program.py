@@ -15,9 +15,8 @@ import numpy as np
 from ddn.arrays import Bools, Floats, Ints, grid_offsets, strides_of
 from ddn.errors import TooLargeError
 from ddn.inference import kernel
+from ddn.inference.belief import MOST_BELIEF_CELLS
 from ddn.model.table import Table
-
-MOST_BELIEF_CELLS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,23 @@ class Program:
         by_row = np.empty((rows, self._marginal_columns if marginals else 0))
         operations, terms, keys, rests, cells = self._arrays
         impossible = kernel.run_rows.sized(rows * (self._work + 8 * self._widest + 30))(
-            *(beliefs, in_logs, unit_starts, context, soft),
-            *(operations, terms, keys, rests, cells, self._weights),
-            *(self._shrinkage, self._widest, self._out_shape),
-            *(updated, log_likelihoods, by_row),
+            beliefs,
+            in_logs,
+            unit_starts,
+            context,
+            soft,
+            operations,
+            terms,
+            keys,
+            rests,
+            cells,
+            self._weights,
+            self._shrinkage,
+            self._widest,
+            self._out_shape,
+            updated,
+            log_likelihoods,
+            by_row,
         )
         return Outcome(updated, in_logs, log_likelihoods, by_row, impossible)
 

@@ -1,36 +1,28 @@
 """Steps batches of beliefs exactly, by building and running the right program for what is known."""
 
-from enum import Enum, auto
+import math
 
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.inference.belief import BLANK, Beliefs
+from ddn.inference.belief import BLANK, Beliefs, JointBeliefs
+from ddn.inference.engine import Impossible, Move, seen_name
 from ddn.inference.log import Log
 from ddn.inference.program import Factor, Outcome, Program
 from ddn.model.factored import Model
+from ddn.model.parts import identity
 from ddn.model.table import Table
-from ddn.model.variables import STEP, Variable, next_name
-
-
-class Move(Enum):
-    """What happens to the state before the readings are folded in."""
-
-    BEGIN = auto()  # it is drawn from the initial tables
-    ADVANCE = auto()  # it moves on, which shows that it was no ending
-    STAY = auto()
-
-
-def _seen(name: str) -> str:
-    """The context that holds a variable's reading. No variable's name can start like this."""
-    return next_name(next_name(name))
+from ddn.model.variables import STEP, next_name
 
 
 class Stepper:
+    method, exact = "exact", True
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self._programs: dict[tuple[object, ...], Program] = {}
         self._hidden = tuple(state.name for state in model.hidden)
+        self.cells = math.prod(state.size for state in model.hidden)
         self._phase_starts = np.array(model.phase_starts)
         self._sizes = {name: state.size for state in model.states for name in (state.name, next_name(state.name))}
         self._sizes |= {sensor.name: sensor.size for sensor in model.emitters}
@@ -38,10 +30,23 @@ class Stepper:
         self._first_reading = len(model.decisions)
         self._first_known = self._first_reading + len(model.readables)
 
-    def nothing(self, units: int) -> Beliefs:
-        """What Move.BEGIN starts from."""
-        known = np.full((units, len(self.model.observed)), BLANK, np.int32)
-        return Beliefs(self.model, 0, (), known, np.ones((units, 1)), np.zeros(units, bool))
+    def step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[JointBeliefs, Floats]:
+        uncertain = self.uncertain_after(rows)
+        outcome = self.run(self.adopt(beliefs), rows, move, uncertain)
+        if outcome.impossible_row >= 0:
+            raise Impossible(outcome.impossible_row)
+        after = self.after(outcome, beliefs.step + (move is Move.ADVANCE), uncertain, rows.readings)
+        return after.settled(), outcome.log_likelihoods
+
+    def adopt(self, beliefs: Beliefs) -> JointBeliefs:
+        if isinstance(beliefs, JointBeliefs):
+            return beliefs
+        weights, in_logs = beliefs.probabilities.copy(), np.zeros(len(beliefs), bool)
+        return JointBeliefs(self.model, beliefs.step, beliefs.uncertain, beliefs.known, weights, in_logs)
+
+    def prepare(self) -> None:
+        """Plan the usual step now, so that a coupling too wide for it is refused at once."""
+        self._program(Move.ADVANCE, self._hidden, self._hidden, ())
 
     def uncertain_after(self, rows: Log) -> tuple[str, ...]:
         """The variables that need an axis in some of these rows."""
@@ -53,7 +58,7 @@ class Stepper:
 
     def run(
         self,
-        beliefs: Beliefs,
+        beliefs: JointBeliefs,
         rows: Log,
         move: Move,
         uncertain: tuple[str, ...],
@@ -63,40 +68,28 @@ class Stepper:
         """One row for each unit, unless `unit_starts` divides them; then `uncertain` must not change."""
         if unit_starts is None:
             unit_starts = np.arange(len(beliefs) + 1)
-        key = (move, beliefs.uncertain, uncertain, *rows.likelihoods)
-        if key not in self._programs:
-            self._programs[key] = self._plan(move, beliefs.uncertain, uncertain, list(rows.likelihoods))
+        program = self._program(move, beliefs.uncertain, uncertain, tuple(rows.likelihoods))
         soft, scale = _scaled_likelihoods(rows)
         context = self._context(beliefs, rows, move, unit_starts)
-        outcome = self._programs[key].run(beliefs.weights, beliefs.in_logs, unit_starts, context, soft, marginals)
+        outcome = program.run(beliefs.weights, beliefs.in_logs, unit_starts, context, soft, marginals)
         if rows.likelihoods:
             outcome.log_likelihoods[:] += scale
         return outcome
 
-    def after(self, outcome: Outcome, step: int, uncertain: tuple[str, ...], last_readings: Ints) -> Beliefs:
+    def after(self, outcome: Outcome, step: int, uncertain: tuple[str, ...], last_readings: Ints) -> JointBeliefs:
         known = last_readings[:, : len(self.model.observed)].copy()
         for column, state in enumerate(self.model.observed):
             if state.name in uncertain:
                 known[:, column] = BLANK
-        return Beliefs(self.model, step, uncertain, known, outcome.beliefs, outcome.in_logs)
+        return JointBeliefs(self.model, step, uncertain, known, outcome.beliefs, outcome.in_logs)
 
-    def readings(self, beliefs: Beliefs, rows: Log, variables: list[Variable]) -> Floats:
-        """(units, joint values of some readables): what the beliefs expect to be read under the rows' actions."""
-        key = (beliefs.uncertain, *(variable.name for variable in variables))
+    def _program(self, move: Move, before: tuple[str, ...], after: tuple[str, ...], soft: tuple[str, ...]) -> Program:
+        key = (move, before, after, soft)
         if key not in self._programs:
-            factors = self._moves(Move.STAY)
-            factors += [Factor(each.reading) for each in self.model.emitters if each in variables]
-            outputs = [each.name if each in self.model.emitters else next_name(each.name) for each in variables]
-            columns = self._columns(beliefs.uncertain, tuple(state.name for state in self.model.states))
-            self._programs[key] = Program(factors, self._sizes, beliefs.uncertain, outputs, columns)
-        unit_starts = np.arange(len(beliefs) + 1)
-        context = self._context(beliefs, rows, Move.STAY, unit_starts)
-        outcome = self._programs[key].run(
-            beliefs.weights, beliefs.in_logs, unit_starts, context, np.ones((len(rows), 0))
-        )
-        return self.after(outcome, 0, (), rows.readings).probabilities
+            self._programs[key] = self._plan(move, before, after, list(soft))
+        return self._programs[key]
 
-    def _context(self, beliefs: Beliefs, rows: Log, move: Move, unit_starts: Ints) -> Ints:
+    def _context(self, beliefs: JointBeliefs, rows: Log, move: Move, unit_starts: Ints) -> Ints:
         observed = len(self.model.observed)
         context = np.zeros((len(rows), self._first_known + observed + 1), np.int32)
         context[:, : self._first_reading] = rows.actions
@@ -115,7 +108,7 @@ class Stepper:
     def _columns(self, before: tuple[str, ...], after: tuple[str, ...]) -> dict[str, int]:
         model = self.model
         columns = {decision.name: column for column, decision in enumerate(model.decisions)}
-        columns |= {_seen(each.name): self._first_reading + column for column, each in enumerate(model.readables)}
+        columns |= {seen_name(each.name): self._first_reading + column for column, each in enumerate(model.readables)}
         for column, state in enumerate(model.observed):
             if state.name not in before:
                 columns[state.name] = self._first_known + column
@@ -129,7 +122,7 @@ class Stepper:
             upcoming = {state.name: next_name(state.name) for state in model.states}
             return [Factor(state.initial.renamed(upcoming)) for state in model.states]
         if move is Move.STAY:
-            return [Factor(_same(state.name, next_name(state.name), state.size)) for state in model.states]
+            return [Factor(identity(state.name, next_name(state.name), state.size)) for state in model.states]
         factors = [Factor(state.transition) for state in model.states]
         if model.ending:
             now = model.ending.now
@@ -143,9 +136,12 @@ class Stepper:
         factors = self._moves(move)
         for state in model.observed:
             if state.name in after:
-                factors.append(Factor(_same(next_name(state.name), _seen(state.name), state.size), _seen(state.name)))
+                factors.append(
+                    Factor(identity(next_name(state.name), seen_name(state.name), state.size), seen_name(state.name))
+                )
         factors += [
-            Factor(each.reading.renamed({each.name: _seen(each.name)}), _seen(each.name)) for each in model.emitters
+            Factor(each.reading.renamed({each.name: seen_name(each.name)}), seen_name(each.name))
+            for each in model.emitters
         ]
         tables = {each.name: Table.from_dense((next_name(each.name),), np.ones(each.size)) for each in model.states}
         tables |= {sensor.name: sensor.reading for sensor in model.emitters}
@@ -154,10 +150,6 @@ class Stepper:
             factors.append(Factor(tables[name], soft=column))
             column += tables[name].shape[-1]
         return Program(factors, self._sizes, before, [next_name(name) for name in after], self._columns(before, after))
-
-
-def _same(first: str, second: str, size: int) -> Table:
-    return Table((first, second), (size, size), np.arange(size) * (size + 1), np.ones(size))
 
 
 def _scaled_likelihoods(rows: Log) -> tuple[Floats, Floats | float]:

@@ -1,0 +1,62 @@
+"""The distribution of what may be read, from a belief in any form."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.inference.belief import Beliefs, as_probabilities, labelled, places_in
+from ddn.inference.engine import Move, phase_of
+from ddn.inference.program import Factor, Program
+from ddn.model.factored import Sensor
+from ddn.model.variables import STEP, Space, Variable, base_name, next_name
+
+
+class PossibleReadings(Mapping[str, dict[str, float]]):
+    """What may be read: by name each one's own distribution, and from `joint()` their combinations."""
+
+    def __init__(self, belief: Beliefs, options: Sequence[int], variables: Sequence[Variable]) -> None:
+        self._belief, self._options, self._variables = belief, options, {each.name: each for each in variables}
+
+    def __getitem__(self, name: str) -> dict[str, float]:
+        return labelled(self._variables[name], self._chances([self._variables[name]]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+    def joint(self) -> list[tuple[dict[str, str], float]]:
+        """Each possible combination with its probability, the likeliest first."""
+        space = Space(tuple(self._variables.values()))
+        chances = self._chances(space.variables)
+        order = np.argsort(-chances, kind="stable")[: np.count_nonzero(chances)]
+        return [(space.assignment(int(index)), float(chances[index])) for index in order]
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def _chances(self, variables: Sequence[Variable]) -> Floats:
+        belief, model, places = self._belief, self._belief.model, places_in(self._belief.model)
+        sensors = [each for each in variables if isinstance(each, Sensor)]
+        shown = [each.name for each in variables if not isinstance(each, Sensor)]
+        parents = {base_name(axis) for each in sensors for axis in each.reading.parents}
+        context = {name: self._options[column] for name, column in places.decisions.items()}
+        context[STEP] = phase_of(model, belief.step, Move.STAY)
+        names = [each.name for each in model.states if each.name in parents or each.name in shown]
+        for name in set(names) - {*belief.uncertain, *shown}:
+            context[next_name(name)] = int(belief.known[0, places.readables[name]])
+            names.remove(name)
+        joint = belief.joint(names).copy()
+        sizes = {next_name(name): places.states[name].size for name in names} | {e.name: e.size for e in sensors}
+        program = Program(
+            [Factor(each.reading) for each in sensors],
+            sizes,
+            [next_name(name) for name in names],
+            [*map(next_name, shown), *(each.name for each in sensors)],
+            {name: column for column, name in enumerate(context)},
+        )
+        row = np.array([list(context.values())], np.int32)
+        outcome = program.run(joint, np.zeros(1, bool), np.arange(2), row, np.empty((1, 0)))
+        return np.asarray(as_probabilities(outcome.beliefs, outcome.in_logs)[0])
