@@ -65,12 +65,25 @@ def simulate(
     seed: int = 0,
     keep: int = 1,
     progress: Callable[[float], None] | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
 ) -> Simulation:
     """Run the loop of decide, act, observe and update, for the model's horizon or else 20 steps.
 
     `policy` is a name in NAMED_POLICIES, a solution, a function from a belief to an action, or a Policy.
     The first `keep` episodes are kept in full. Policies run with the same seed meet the same luck.
+    `workers` processes (-1 for every core), or the Dask cluster at `scheduler`, give the same result sooner.
     """
     model = network.compile()
     chosen = policy_for(model, policy)
-    return run_episodes(model, chosen, steps=steps, episodes=episodes, seed=seed, keep=keep, progress=progress)
+    return run_episodes(
+        model,
+        chosen,
+        steps=steps,
+        episodes=episodes,
+        seed=seed,
+        keep=keep,
+        progress=progress,
+        workers=workers,
+        scheduler=scheduler,
+    )

@@ -94,6 +94,7 @@ class SearchPlanner(VectorPlanner):
     """
 
     method = "point-based search"
+    learns, batched = True, False
 
     def __init__(self, network: Compilable, time: float | None = None) -> None:
         if time is not None and not 0 < time < np.inf:
