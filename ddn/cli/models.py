@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+
 import click
 
 import ddn
 from ddn.cli.inputs import json_option, takes_model
-from ddn.cli.output import counted, number, print_json, print_table, say
+from ddn.cli.output import number, print_json, print_table, say
 from ddn.errors import DDNError, listed, unknown
 
 
@@ -15,25 +18,37 @@ from ddn.errors import DDNError, listed, unknown
 @json_option
 def check(network: ddn.DynamicDecisionNetwork, as_json: bool) -> None:
     """Check MODEL, and list its variables."""
+    from ddn.model.variables import NEXT, amount
+
     model = network.compile()
     roles = {"decision": model.decisions, "hidden": model.hidden, "observed": model.observed, "sensor": model.sensors}
     utilities = [*model.utilities, *model.final_utilities]
     endings = list(model.ending.values[1:]) if model.ending else []
+    counts = [count for count in model.counts if not count.name.startswith(NEXT)]
+    sizes = {"state": model.state_space.size, "action": model.action_space.size}
     if as_json:
         print_json(
             {"valid": True, "name": model.name, "discount": model.discount, "horizon": model.horizon}
-            | {"states": model.state_space.size, "actions": model.action_space.size}
+            # Most readers of JSON hold whole numbers only up to 2^53.
+            | {f"{noun}s": size if size <= 2**53 else None for noun, size in sizes.items()}
+            | {f"log10_{noun}s": math.log10(size) for noun, size in sizes.items()}
+            | {"components": {name: len(copies) for name, copies in model.components.items()}}
+            | {"counts": {count.name: count.size - 1 for count in counts}}
             | {role: {each.name: list(each.stated_values) for each in group} for role, group in roles.items()}
             | {"utilities": utilities, "endings": endings, "parameters": network.parameters}
         )
         return
     say(f"{model.name} is valid. {model.description}".strip(), bold=True)
     horizon = "no horizon" if model.horizon is None else f"horizon {model.horizon}"
-    sizes = f"{counted(model.state_space.size, 'state')}, {counted(model.action_space.size, 'action')}"
-    say(f"{sizes}, discount {model.discount:g}, {horizon}.")
+    spaces = ", ".join(f"{amount(size)} {noun}{'s' * (size > 1)}" for noun, size in sizes.items())
+    say(f"{spaces}, discount {model.discount:g}, {horizon}.")
     say()
-    rows = [[each.name, role, listed(each.stated_values, 8)] for role, group in roles.items() for each in group]
-    rows += [[name, "utility", ""] for name in utilities] + [[name, "ending", ""] for name in endings]
+    nodes = [(each.name, role, listed(each.stated_values, 8)) for role, group in roles.items() for each in group]
+    nodes += [(count.name, "count", f"0 to {count.size - 1:,}") for count in counts]
+    nodes += [(name, "utility", "") for name in utilities]
+    copies = Counter((model.generic(name), role, values) for name, role, values in nodes)
+    rows = [[name, role + f" x {n:,}" * (n > 1), values] for (name, role, values), n in copies.items()]
+    rows += [[name, "ending", ""] for name in endings]
     rows += [[name, "parameter", number(value)] for name, value in network.parameters.items()]
     print_table(["name", "role", "values"], rows)
 

@@ -8,10 +8,11 @@ import click
 
 import ddn
 from ddn.cli.inputs import check_output, chosen_policy, json_option, takes_model
-from ddn.cli.output import belief_columns, counted, number, print_json, print_table, progress, say
+from ddn.cli.output import counted, number, print_json, print_table, progress, say
+from ddn.cli.trace import print_trace
 
 if TYPE_CHECKING:
-    from ddn.simulation.results import Episode, Simulation
+    from ddn.simulation.results import Simulation
 
 
 @click.command(short_help="Simulate the loop: decide, act, observe, update.")
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 @click.option(
     "-o", "--log", "log_path", metavar="FILE", help="Write the episodes as a CSV log that `ddn filter` reads."
 )
+@click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the episodes on this Dask cluster.")
 @json_option
 def run(
     network: ddn.DynamicDecisionNetwork,
@@ -39,6 +42,8 @@ def run(
     horizon: int | None,
     time: float | None,
     log_path: str | None,
+    workers: int,
+    scheduler: str | None,
     as_json: bool,
 ) -> None:
     """Simulate MODEL under a policy. One episode is shown step by step; more are summed up."""
@@ -55,6 +60,8 @@ def run(
             seed=seed,
             keep=episodes if log_path else int(episodes == 1 and not as_json),
             progress=lambda fraction: show(fraction, "simulating"),
+            workers=workers,
+            scheduler=scheduler,
         )
     if log_path:
         ddn.write_logs((episode.log for episode in simulation.episodes), log_path)
@@ -71,7 +78,7 @@ def run(
     say(f"Policy: {method}")
     say()
     if episodes == 1:
-        _print_trace(simulation.episodes[0])
+        print_trace(simulation.episodes[0])
     else:
         print_table(["utility", "mean, discounted"], [[name, number(paid)] for name, paid in by_utility.items()], [1])
     say()
@@ -93,22 +100,3 @@ def _print_return(simulation: Simulation, network: ddn.DynamicDecisionNetwork) -
             f"Mean return at discount {discount:g}: {mean} ± {error:.3g} (a simulated estimate and its standard error)",
             bold=True,
         )
-
-
-def _print_trace(episode: Episode) -> None:
-    """Each row reads in order of time: the decision, its utility, and the state, readings and belief after it."""
-    log, model = episode.history, episode.history.model
-    rows = range(len(log))
-    columns = {"step": ["start", *map(str, rows[1:])]}
-    columns |= {each.name: [log.action(row).get(each.name, "") for row in rows] for each in model.decisions}
-    columns |= {f"true {each.name}": [episode.state(row)[each.name] for row in rows] for each in model.hidden}
-    columns |= {
-        each.name: [log.read(row).get(each.name, "") for row in rows] for each in (*model.observed, *model.sensors)
-    }
-    if model.hidden:
-        beliefs = belief_columns(ddn.Filter(model).run(log), [state.name for state in model.hidden])
-        columns |= {f"belief: {heading}": cells for heading, cells in beliefs.items()}
-    utilities = ["", *map(number, episode.utilities[1:].tolist())]
-    print_table([*columns, "utility"], zip(*columns.values(), utilities, strict=True), right=[0, -1])
-    if episode.ending:
-        say(f"Ended: {episode.ending}")

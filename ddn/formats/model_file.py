@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from ddn.files import PathLike, read_text, replacing
 from ddn.formats import yaml_text
 from ddn.model.factored import Model
 from ddn.model.table import Table
-from ddn.model.variables import NO_READING, STEP, base_name
-from ddn.network.layout import check_layout, table_places
+from ddn.model.variables import STEP, Variable, base_name
+from ddn.network.expressions import evaluate
+from ddn.network.layout import TABLE_KEYS, check_layout, table_places
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.network.plain import as_map, is_list, within
-from ddn.network.statements import NamedTable
+from ddn.network.statements import NamedTable, aligned
 
 FORMAT_VERSION = 1
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -49,6 +50,8 @@ def read_model_file(path: PathLike, parameters: Mapping[str, float | str] | None
 
 
 def _read_table_files(document: dict[str, Any], folder: Path) -> None:
+    holders = [document, *document.get("components", {}).values()]
+    parameters = {name for each in holders for name in each.get("parameters", {})}
     for path, holder in table_places(document):
         stated = holder[path[-1]]
         name = stated.get("table") if isinstance(stated, dict) else None
@@ -57,24 +60,43 @@ def _read_table_files(document: dict[str, Any], folder: Path) -> None:
                 if not (folder / name).resolve().is_relative_to(folder.resolve()):
                     raise ModelError(f"{name} must lie in the model's folder or below it")
                 with located(name):
-                    stated["table"] = _rows_of(read_text(folder / name))
+                    holder[path[-1]] = stated | {"table": _rows_of(read_text(folder / name), parameters)}
 
 
-def _rows_of(text: str) -> list[list[str]]:
+def _rows_of(text: str, parameters: Collection[str]) -> list[list[str]]:
     separator = next((each for each in ";\t" if each in text), ",")
     try:
-        rows = list(csv.reader(text.splitlines(), delimiter=separator))
+        lines = list(csv.reader(text.splitlines(), delimiter=separator))
     except csv.Error as error:
         raise ModelError(str(error)) from None
-    return [[cell.replace(",", ".") if separator == ";" else cell for cell in row] for row in rows if any(row)]
+    rows: list[list[str]] = []
+    for line, cells in enumerate(lines, 1):
+        if any(cells):
+            rows.append([cell.replace(",", ".") if separator == ";" else cell for cell in cells])
+            with located(f"row {line}"):
+                _check_row(rows[-1], len(rows[0]), parameters)
+    return rows
+
+
+def _check_row(cells: list[str], width: int, parameters: Collection[str]) -> None:
+    if len(cells) != width:
+        raise ModelError(f"it has {len(cells)} cells, and the first row has {width}")
+    for cell in cells:
+        # Arithmetic is worked out later, once the parameters have their values.
+        if not parameters or not any(word in parameters for word in re.findall(r"\w+", cell)):
+            try:
+                evaluate(cell, {})
+            except ModelError:
+                raise ModelError(f"{cell[:60]!r} is not a number; the file holds no header and no labels") from None
 
 
 def write_model_file(network: DynamicDecisionNetwork, path: PathLike) -> None:
     """Write the network as it was stated: rules stay rules, and parameters stay named."""
     model, document = network.compile(), network.document()
+    variables = {each.name: each for each in (*model.states, *model.decisions, *model.sensors, *model.counts)}
     for place, holder in table_places(document):
         if isinstance(holder[place[-1]], NamedTable | Table):
-            holder[place[-1]] = _written_out(_compiled_at(place, model), model, is_utility=len(place) == 2)
+            holder[place[-1]] = _written_out(holder[place[-1]], *_axes_at(place, holder[place[-1]], variables, model))
     plain = _plain({"format": FORMAT_VERSION} | document)
     if Path(path).suffix.lower() == ".json":
         text = json.dumps(plain, indent=1, ensure_ascii=False) + "\n"
@@ -84,27 +106,28 @@ def write_model_file(network: DynamicDecisionNetwork, path: PathLike) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def _compiled_at(place: tuple[str, ...], model: Model) -> Table:
-    section, name = place[:2]
-    if section == "state":
-        state = next(state for state in model.states if state.name == name)
-        return state.initial if place[2] == "initial" else state.transition
-    if section == "sensors":
-        return next(sensor.reading for sensor in model.sensors if sensor.name == name)
-    return (model.utilities if section == "utilities" else model.final_utilities)[name]
+def _axes_at(
+    place: tuple[str, ...], stated: NamedTable | Table, variables: Mapping[str, Variable], model: Model
+) -> tuple[list[str], list[Variable]]:
+    """A table's parents as it spells them, and the variable behind each of its axes."""
+    prefix = model.components[place[1]][0] if place[0] == "components" else ""
+    within_component = place[4 if place[2] == "differences" else 2 :] if prefix else place
+    own = list(within_component[1:2]) if within_component[0] in TABLE_KEYS else []
+    given = list(stated.given if isinstance(stated, NamedTable) else stated.parents if own else stated.axes)
+    bare = map(base_name, [*given, *own])
+    return given, [
+        Variable(STEP, ()) if name == STEP else variables.get(prefix + name) or variables[name] for name in bare
+    ]
 
 
-def _written_out(table: Table, model: Model, is_utility: bool) -> dict[str, Any]:
-    """A compiled table as rows, or as cells when it is large and mostly zeros."""
-    variables = {each.name: each.values for each in (*model.states, *model.decisions, *model.sensors)}
-    given = list(table.axes if is_utility else table.parents)
-    silent = [axis for axis in table.axes if axis != STEP and variables[base_name(axis)][-1] == NO_READING]
-    if table.cells > 1000 and len(table.keys) * 8 < table.cells and STEP not in table.axes and not silent:
-        columns = [np.array(list(variables[base_name(axis)]))[table.positions(axis)].tolist() for axis in table.axes]
+def _written_out(stated: NamedTable | Table, given: list[str], axes: list[Variable]) -> dict[str, Any]:
+    """A table as rows, or as cells when it is large and mostly zeros."""
+    table = stated if isinstance(stated, Table) else Table.from_dense((), aligned(stated, axes))
+    if table.cells > 1000 and len(table.keys) * 8 < table.cells and STEP not in given:
+        positions = np.unravel_index(table.keys, table.shape)
+        columns = [np.array(list(axis.values))[each].tolist() for axis, each in zip(axes, positions, strict=True)]
         return {"given": given, "cells": [list(cell) for cell in zip(*columns, table.weights.tolist(), strict=True)]}
-    array = table.dense[tuple(slice(-1) if axis in silent else slice(None) for axis in table.axes)]
-    if STEP in table.axes:
-        array = array.take([model.phase(step) for step in range(model.phase_starts[-1] + 1)], table.axes.index(STEP))
+    array = table.dense[tuple(slice(None if axis.name == STEP else len(axis.stated_values)) for axis in axes)]
     return {"given": given, "table": array.reshape(-1, array.shape[-1] if array.ndim else 1).tolist()}
 
 

@@ -16,6 +16,9 @@ from ddn.errors import EvidenceError, unknown
 from ddn.model.table import Assignment, Table
 from ddn.model.variables import ENDING, NO_READING, STEP, Space, Variable, base_name, next_name
 
+# More terms than a flat model can have. From here on, like terms are looked up together.
+_MANY_TERMS = 32
+
 
 @dataclass(frozen=True)
 class Decision(Variable):
@@ -67,7 +70,22 @@ class Count(Variable):
         return frozenset(axis for term in self.terms for axis in term.axes)
 
     def total(self, case: Assignment) -> Ints:
-        return np.asarray(sum(term.lookup(case) for term in self.terms), np.int32)
+        if len(self.terms) < _MANY_TERMS:
+            return np.asarray(sum(term.lookup(case) for term in self.terms), np.int32)
+        total = np.zeros((), np.int32)
+        for term, names in self._like_terms:
+            positions = np.array(np.broadcast_arrays(*(case[name] for name in names)))
+            by_axis = positions.reshape(len(term.axes), len(names) // len(term.axes), *positions.shape[1:])
+            total = total + term.lookup(dict(zip(term.axes, by_axis, strict=True))).sum(axis=0).astype(np.int32)
+        return total
+
+    @cached_property
+    def _like_terms(self) -> list[tuple[Table, list[str]]]:
+        """One of each kind of term, with the first axis of all terms of that kind, then the second, and so on."""
+        alike: dict[object, list[Table]] = {}
+        for term in self.terms:
+            alike.setdefault(term.identity, []).append(term)
+        return [(each[0], [t.axes[k] for k in range(len(each[0].axes)) for t in each]) for each in alike.values()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +170,11 @@ class Model:
         component = self._component_by_prefix.get(copy + dot)
         return (component, bare) if component else ("", name)
 
+    def generic(self, name: str) -> str:
+        """The name that a node has in common with its other copies: `turbine.job` for `turbine3.job`."""
+        component, bare = self.origin(name)
+        return f"{component}.{bare}" if component else name
+
     def with_counts(self, case: Assignment) -> dict[str, Any]:
         """An assignment of positions, and with it every count that it settles."""
         return {**case, **{count.name: count.total(case) for count in self.counts if count.axes <= case.keys()}}
@@ -186,8 +209,12 @@ class Model:
         """For (n, observed variables) and (n, decisions), whether the options are ruled out. An observed
         variable that is negative is unknown, and rules nothing out."""
         forbidden = np.zeros(len(options), bool)
-        if not self.forbidden:
-            return forbidden
+        for _, applies in self.violations(observed, options, steps) if self.forbidden else ():
+            forbidden |= applies
+        return forbidden
+
+    def violations(self, observed: Ints, options: Ints, steps: Ints | int) -> Iterator[tuple[Table, Bools]]:
+        """As `forbids`, for each of the `forbidden` tables in turn."""
         case = dict(zip((each.name for each in self.decisions), options.T, strict=True))
         case |= zip((each.name for each in self.observed), np.maximum(observed, 0).T, strict=True)
         case[STEP] = np.searchsorted(self.phase_starts, steps, side="right") - 1
@@ -201,8 +228,7 @@ class Model:
             applies = table.lookup(case) > 0
             for axis in blank.keys() & table.axes if blank else ():
                 applies = applies & ~blank[axis]
-            forbidden |= applies
-        return forbidden
+            yield table, applies
 
     def tables(self) -> Iterator[tuple[str, Table]]:
         for state in self.states:

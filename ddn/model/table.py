@@ -59,6 +59,11 @@ class Table:
     def cells(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """The same for tables that were renamed from one another, while they are alive."""
+        return self.shape, id(self.keys), id(self.weights)
+
     @cached_property
     def dense(self) -> Floats:
         if self._source and self.cells <= MOST_CELLS:

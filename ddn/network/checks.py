@@ -58,7 +58,7 @@ def _check_some_action_is_left(model: Model) -> None:
     for group in groups.values():
         for tables in [group] if _cases(group) <= _MOST_CASES_TRIED else [[table] for table in group]:
             sizes = _sizes(tables)
-            pattern = tuple((id(table.keys), *map(list(sizes).index, table.axes)) for table in tables)
+            pattern = tuple((table.identity, *map(list(sizes).index, table.axes)) for table in tables)
             if pattern not in tried and _cases(tables) <= _MOST_CASES_TRIED:
                 tried.add(pattern)
                 _check_group(model, tables, chosen)

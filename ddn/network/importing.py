@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from pgmpy.factors.discrete import TabularCPD
-from pgmpy.models import DynamicBayesianNetwork
+from pgmpy.models import DiscreteBayesianNetwork, DynamicBayesianNetwork
 
 from ddn.errors import ModelError, unknown
 from ddn.model.variables import NEXT, base_name, next_name
@@ -15,6 +15,8 @@ Node = tuple[str, int]  # a name, and slice 0 or 1
 
 
 def document_of(network: Any, sensors: list[str], observed: list[str], decisions: list[str]) -> dict[str, Any]:
+    if not isinstance(network, DiscreteBayesianNetwork | DynamicBayesianNetwork):
+        raise ModelError("from_pgmpy takes a pgmpy DiscreteBayesianNetwork or DynamicBayesianNetwork")
     place = _places(network)
     cpds: dict[Node, Any] = {}
     values: dict[str, list[str]] = {}
@@ -28,6 +30,8 @@ def document_of(network: Any, sensors: list[str], observed: list[str], decisions
     for name in (*sensors, *observed, *decisions):
         if name not in names:
             raise ModelError(unknown("node", name, names))
+        if (name in sensors) + (name in observed) + (name in decisions) > 1:
+            raise ModelError(f"{name} is given two roles; list it under one of sensors, observed and decisions")
     for parent, child in network.edges:
         if place(child) in cpds and place(parent) not in map(place, cpds[place(child)].variables):
             raise ModelError(f"the arc {parent} -> {child} is missing from the table for {child}")

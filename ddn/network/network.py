@@ -110,7 +110,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         `differences` maps a copy's number, or a range such as "10..19", to other parameters or tables.
         """
         stated = {"count": count, "parameters": parameters, "differences": differences} | sections
-        component = copy.deepcopy({key: value for key, value in stated.items() if value is not None})
+        component: dict[str, Any] = copy.deepcopy({key: value for key, value in stated.items() if value is not None})
         for section, keys in TABLE_KEYS.items():
             nodes = component.get(section)
             for node in nodes.values() if isinstance(nodes, Mapping) else ():
@@ -219,7 +219,8 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         The latter is taken as two slices if it has nodes named `next.x`, and otherwise as a state that never
         changes. Nodes given no role become hidden state variables. `settings` go to the constructor.
         """
-        return cls.from_document(settings | importing.document_of(network, [*sensors], [*observed], [*decisions]))
+        roles = ([names] if isinstance(names, str) else list(names) for names in (sensors, observed, decisions))
+        return cls.from_document(settings | importing.document_of(network, *roles))
 
     def copy(self) -> Self:
         return self.from_document(self.document())

@@ -233,7 +233,7 @@ def _listed_table(form: str, stated: Any, child: Variable | None, scope: Scope) 
             table = _from_cells(stated["cells"], variables, scope)
     else:
         checked_shape(variables)
-        array = _aligned(stated, variables) if form == "named" else _from_rows(stated["table"], variables, scope)
+        array = aligned(stated, variables) if form == "named" else _from_rows(stated["table"], variables, scope)
         table = Table.from_dense(axes, _fitted(array, variables))
     for cell in table.keys[~np.isfinite(table.weights)][:1]:
         raise ModelError(f"the entry for {_case(variables, int(cell))} is not a finite number")
@@ -290,7 +290,7 @@ def _from_cells(stated: Any, variables: list[Variable], scope: Scope) -> Table:
     return Table.from_cells(axes, shape, np.array(list(cells), np.int64), np.array(list(cells.values())))
 
 
-def _aligned(stated: NamedTable, variables: list[Variable]) -> Floats:
+def aligned(stated: NamedTable, variables: list[Variable]) -> Floats:
     """A pgmpy factor's array with each axis in the declared order of values."""
     array = stated.array
     for axis, (variable, labels) in enumerate(zip(variables, stated.labels, strict=True)):

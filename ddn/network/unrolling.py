@@ -1,5 +1,6 @@
 """A model as a plain pgmpy network over a number of steps."""
 
+from numbers import Integral
 from typing import Any
 
 from pgmpy.models import DiscreteBayesianNetwork
@@ -12,8 +13,8 @@ from ddn.network.factors import as_cpd, free_choice
 
 
 def unrolled(model: Model, steps: int) -> Any:
-    if steps < 0 or (model.horizon is not None and steps > model.horizon):
-        raise DDNError(f"cannot unroll {steps} steps; give from 0 to the horizon")
+    if not isinstance(steps, Integral) or steps < 0 or (model.horizon is not None and steps > model.horizon):
+        raise DDNError(f"cannot unroll {steps} steps; give a whole number from 0 to the horizon")
     values = {each.name: each.values for each in (*model.states, *model.decisions, *model.emitters)}
     later = {sensor.name for sensor in model.emitters}
 

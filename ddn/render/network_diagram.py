@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import groupby
 from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +15,7 @@ from ddn.model.variables import Variable
 from ddn.render import style
 from ddn.render.diagram import POINTS_PER_INCH, Diagram, label_sizes, styled_graph
 from ddn.render.placement import Cell, place
-from ddn.render.slices import ArcKind, Item, Node, Role, Slices, slices_of
+from ddn.render.slices import ArcKind, Item, Node, Outline, Role, Slices, slices_of
 
 # Routing the arcs takes time cubic in the nodes: a few seconds at this size.
 MOST_NODES = 150
@@ -30,6 +31,8 @@ _PANEL_MARGIN = 12
 _PANEL_GAP = 16
 _TITLE_HEIGHT = 24
 _BAR_LENGTH = 48
+_PLATE_MARGIN = 9
+_PLATE_CAPTION = 18
 
 
 class _Look(NamedTuple):
@@ -47,6 +50,7 @@ _LOOKS: dict[Role, _Look] = {
     "observed": _Look({"shape": "ellipse"} | _SHADED, 1.1, (22, 18)),
     "sensor": _Look({"shape": "ellipse"} | _SHADED, 1.1, (22, 18)),
     "ending": _Look({"shape": "octagon", "penwidth": "2"} | _SHADED, 1.1, (22, 12)),
+    "count": _Look({"shape": "ellipse", "fillcolor": style.CHANCE_FILL, "peripheries": "2"}, 1.1, (18, 12)),
     "decision": _Look({"shape": "box", "fillcolor": style.DECISION_FILL}, 1, (22, 16)),
     "utility": _Look(_DIAMOND, 1.4, (20, 24)),
     "final": _Look(_DIAMOND | {"penwidth": "2"}, 1.4, (20, 24)),
@@ -70,24 +74,27 @@ def draw(
     """Draw one typical step between two slices, or the first `steps` decisions.
 
     Ellipses are chance nodes, shaded if they are seen; boxes are decisions; diamonds are utilities; an octagon
-    lists the endings. With `information`, dashed arcs show what is newly known at each decision.
+    lists the endings. A count has a double outline, and a repeated component is drawn once, on a plate.
+    With `information`, dashed arcs show what is newly known at each decision.
     `belief` maps state variables to their values' probabilities, which are drawn as bars in the first slice;
-    that slice then stands for the present and not for the start.
+    that slice then stands for the present and not for the start. On a plate, the bars are the copies' mean.
     """
     model = network.compile()
     count = 1 if steps is None else _checked_steps(model, steps)
     from_start = steps is not None and belief is None
     to_horizon = count == model.horizon
-    _check_size(count * sum(map(len, (model.states, model.sensors, model.decisions, model.utilities))), 0)
-    sliced = partial(slices_of, model, from_start=from_start, to_horizon=to_horizon, information=information)
+    outline = Outline.of(model)
+    _check_size(count * outline.nodes_per_step, 0)
+    sliced = partial(slices_of, outline, from_start=from_start, to_horizon=to_horizon, information=information)
     slices = sliced(count)
     _check_size(len(slices.nodes), len(slices.arcs))
     shapes = _shapes(slices.nodes, model, belief or {})
     titles = [f"step {k}" if from_start else f"step t + {k}" if k else "step t" for k in range(count + 1)]
     if model.final_utilities:
         titles[count if to_horizon else count + 1 :] = [f"step {model.horizon} (the end)"]
+    plates = {name: f"{style.escaped(name)} &#215; {len(copies):,}" for name, copies in model.components.items()}
     # Later steps repeat the second, so two are enough to choose the rows.
-    return Diagram(_graph(slices, place(sliced(min(count, 2))), shapes, titles))
+    return Diagram(_graph(slices, place(sliced(min(count, 2))), shapes, titles, plates))
 
 
 def _checked_steps(model: Model, steps: int) -> int:
@@ -108,13 +115,16 @@ def _check_size(nodes: int, arcs: int) -> None:
 
 def _shapes(nodes: list[Node], model: Model, belief: Marginals) -> dict[Node, _Shape]:
     states = {state.name: state for state in model.states}
-    for name in belief:
+    copies: dict[str, list[Mapping[str, float]]] = {}
+    for name, chances in belief.items():
         if name not in states:
             raise DDNError(f"belief: {unknown('state variable', name, states)}")
+        _check_chances(states[name], chances)
+        copies.setdefault(model.generic(name), []).append(chances)
     bars = {
-        node: _bars(states[node.item.name], belief[node.item.name])
+        node: _bars(_bare(node.item) + ", mean" * bool(node.item.plate), _mean(copies[node.item.name]))
         for node in nodes
-        if node.slice == 0 and node.item.role in ("hidden", "observed") and node.item.name in belief
+        if node.slice == 0 and node.item.role in ("hidden", "observed") and node.item.name in copies
     }
     labels = [bars.get(node) or _label(node.item, model) for node in nodes]
     shapes = {}
@@ -126,28 +136,40 @@ def _shapes(nodes: list[Node], model: Model, belief: Marginals) -> dict[Node, _S
     return shapes
 
 
+def _bare(item: Item) -> str:
+    return item.name.removeprefix(f"{item.plate}.") if item.plate else item.name
+
+
 def _label(item: Item, model: Model) -> str:
     if item.role != "ending" or not model.ending:
-        return style.escaped(item.name)
+        return style.escaped(_bare(item))
     endings = list(zip(model.ending.values, model.ending.worth, strict=True))[1:]
     lines = [style.escaped(name) + (f": {worth:+g}" if worth else "") for name, worth in endings[:MOST_BARS]]
     more = [f"and {len(endings) - MOST_BARS} more"] if len(endings) > MOST_BARS else []
     return r"\n".join(["ends if", *lines, *more])
 
 
-def _bars(state: Variable, chances: Mapping[str, float]) -> str:
-    """An HTML-like label: the name, then a bar for each value, or for the likeliest and one for the rest."""
+def _check_chances(state: Variable, chances: Mapping[str, float]) -> None:
     for value, chance in chances.items():
         state.index(value)
         if not 0 <= chance <= 1 + 1e-9:
             raise DDNError(f"belief: {state.name}={value} has probability {chance}; give one between 0 and 1")
+
+
+def _mean(copies: list[Mapping[str, float]]) -> dict[str, float]:
+    values = dict.fromkeys(value for chances in copies for value in chances)
+    return {value: sum(chances.get(value, 0) for chances in copies) / len(copies) for value in values}
+
+
+def _bars(name: str, chances: Mapping[str, float]) -> str:
+    """An HTML-like label: the name, then a bar for each value, or for the likeliest and one for the rest."""
     shown = list(chances.items())
     if len(shown) > MOST_BARS:
         likeliest = [each for each in heapq.nlargest(MOST_BARS - 1, shown, key=lambda each: each[1]) if each[1] > 0]
         rest = sum(chances.values()) - sum(chance for _, chance in likeliest)
         shown = [*likeliest, (f"{len(shown) - len(likeliest):,} others", max(rest, 0))]
     rows = "".join(_bar_row(str(value), chance) for value, chance in shown)
-    title = f'<tr><td colspan="3">{style.escaped(state.name)}</td></tr>'
+    title = f'<tr><td colspan="3">{style.escaped(name)}</td></tr>'
     return f'<<table border="0" cellspacing="0" cellpadding="2">{title}{rows}</table>>'
 
 
@@ -166,12 +188,14 @@ def _bar_row(value: str, chance: float) -> str:
     )
 
 
-def _graph(slices: Slices, cells: dict[Item, Cell], shapes: dict[Node, _Shape], titles: list[str]) -> graphviz.Digraph:
+def _graph(
+    slices: Slices, cells: dict[Item, Cell], shapes: dict[Node, _Shape], titles: list[str], plates: Mapping[str, str]
+) -> graphviz.Digraph:
     # The nop engine keeps the nodes where they are put, and bends the arcs around them.
     graph = styled_graph("network", layout="nop", splines="true", esep="+5")
     graph.node_attr["fixedsize"] = "shape"
     names = {node: f"n{number}" for number, node in enumerate(slices.nodes)}
-    depths, height = _centres(((cells[node.item].row, shapes[node].height) for node in names), _ROW_GAP)
+    depths, bands, height = _depths(cells, shapes)
     top = height + _PANEL_MARGIN + _TITLE_HEIGHT + _PANEL_MARGIN / 2
     left = 0.0
     for index, title in enumerate(titles):
@@ -191,9 +215,35 @@ def _graph(slices: Slices, cells: dict[Item, Cell], shapes: dict[Node, _Shape], 
             panel.node(names[node], pos=position, width=inches[0], height=inches[1], **attributes)
         graph.subgraph(panel)
         left = right + _PANEL_GAP
+    for number, (name, (upper, lower)) in enumerate(bands.items()):
+        # One plate runs through all the slices, since a copy is the same copy in each.
+        right, bottom = left - _PANEL_GAP - _PANEL_MARGIN / 3, _PANEL_MARGIN + height - lower
+        plate = graphviz.Digraph(f"cluster_plate_{number}")
+        plate.attr(bb=_points(_PANEL_MARGIN / 3, bottom, right, bottom + lower - upper), style="rounded")
+        centre = right - _PLATE_MARGIN - label_sizes([plates[name]])[0][0] / 2
+        plate.attr(label=plates[name], lp=_points(centre, bottom + _PLATE_CAPTION / 2 + 2))
+        plate.attr(color=style.ACCENT, fontcolor=style.ACCENT, penwidth="1.4")
+        graph.subgraph(plate)
     for arc in slices.arcs:
         graph.edge(names[arc.tail], names[arc.head], **_ARCS[arc.kind])
     return graph
+
+
+def _depths(
+    cells: dict[Item, Cell], shapes: dict[Node, _Shape]
+) -> tuple[dict[int, float], dict[str, tuple[float, float]], float]:
+    """From the top: the centre of each row, the upper and lower edge of each plate, and the whole height."""
+    heights = dict(sorted((cells[node.item].row, shape.height) for node, shape in shapes.items()))
+    plate_of = {cell.row: item.plate for item, cell in cells.items()}
+    depths, bands, edge = {}, {}, 0.0
+    for plate, rows in groupby(heights, plate_of.__getitem__):
+        centres, extent = _centres(((row, heights[row]) for row in rows), _ROW_GAP)
+        above, below = (_PLATE_MARGIN, _PLATE_MARGIN + _PLATE_CAPTION) if plate else (0, 0)
+        depths |= {row: edge + above + centre for row, centre in centres.items()}
+        if plate:
+            bands[plate] = (edge, edge + above + extent + below)
+        edge += above + extent + below + _ROW_GAP
+    return depths, bands, edge - _ROW_GAP
 
 
 def _centres(extents: Iterable[tuple[int, float]], gap: float) -> tuple[dict[int, float], float]:

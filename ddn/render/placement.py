@@ -16,6 +16,7 @@ _COLUMNS: dict[Role, tuple[int, ...]] = {
     "observed": (0,),
     "sensor": (0, 1),
     "ending": (0, 1),
+    "count": (0, 1, 2),
     "decision": (1, 2),
     "utility": (1, 2, 3),
     "final": (3,),
@@ -77,11 +78,14 @@ class _Search:
         self.is_state = np.isin(roles, ("hidden", "observed"))
         # By convention, decisions lie above the state and sensors below it.
         self.side = (roles == "sensor") - 2 * (roles == "decision")
+        self.plates = np.unique([item.plate for item in self.items], return_inverse=True)[1]
+        names = dict.fromkeys(item.plate for item in self.items if item.plate)
+        self.members = [np.array([item.plate == name for item in self.items]) for name in names]
 
     def anneal(self, temperatures: Floats, generator: np.random.Generator) -> tuple[float, Ints, Ints]:
         """The cost, rows and columns after one sweep over the items at each temperature."""
         cost = np.inf
-        rows = np.argsort(np.argsort(self.side, kind="stable"))
+        rows = np.argsort(np.lexsort((self.side, self.plates)))
         columns = np.array([_COLUMNS[item.role][-1] for item in self.items])
         for temperature in temperatures:
             for moved in generator.permutation(len(self.items)):
@@ -116,13 +120,17 @@ class _Search:
 
         by_arc = _BACKWARD_ARC_COST * (dx < 0) + _LENGTH_COST * np.hypot(_COLUMN_WIDTH * dx, dy)
         cells = np.sort(x * len(self.items) + y, axis=1)
+        intruders = np.zeros(len(rows))
+        for inside in self.members:  # a plate is a band of rows that nothing else enters
+            top, bottom = rows[:, inside].min(axis=1, keepdims=True), rows[:, inside].max(axis=1, keepdims=True)
+            intruders += ((rows[:, ~inside] >= top) & (rows[:, ~inside] <= bottom)).sum(axis=1)
         middle = rows[:, self.is_state].mean(axis=1, keepdims=True)
         return np.asarray(
             crossings
             + by_arc @ self.weights
             + _BLOCKED_ARC_COST * blocked.sum(axis=(1, 2))
             + _CLOSE_ARC_COST * close.sum(axis=(1, 2))
-            + _SHARED_CELL_COST * (np.diff(cells, axis=1) == 0).sum(axis=1)
+            + _SHARED_CELL_COST * (intruders + (np.diff(cells, axis=1) == 0).sum(axis=1))
             + _ROW_COST * rows.max(axis=1)
             + _COLUMN_COST * x.max(axis=1)
             + _CONVENTION_COST * (self.side * (rows - middle) < 0) @ abs(self.side)

@@ -7,9 +7,10 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ddn.arrays import Ints
-from ddn.errors import DDNError, located
+from ddn.errors import located
 from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Model
+from ddn.simulation.random_actions import RandomActions
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,13 @@ class Situation:
 
 @runtime_checkable
 class Policy(Protocol):
-    """Anything with `choose`. One that sets `uses_beliefs = False` spares the simulator its filtering."""
+    """Anything with `choose`. Three optional attributes tell the simulator more:
+
+    - `uses_beliefs = False` spares it the filtering;
+    - `batched = False` says that episodes cost no less together, so even a few are shared among the workers;
+    - `learns = True` says that what it chooses depends on its earlier calls, other than through `memory`.
+      Each block of episodes then starts from its own copy, so the result does not depend on the workers.
+    """
 
     def choose(self, situation: Situation) -> Ints:
         """(episodes, decisions): the position of each decision's option."""
@@ -43,20 +50,16 @@ class DefaultPolicy:
 
 
 class RandomPolicy:
-    """Picks evenly among the actions that are allowed."""
+    """Picks among the actions that are allowed: evenly, unless a limit on a count rules out nearly all."""
 
     method, uses_beliefs = "random decisions", False
 
     def choose(self, situation: Situation) -> Ints:
         model = situation.model
-        options = np.zeros((len(situation.episodes), len(model.decisions)), np.int32)
-        observed, undecided = situation.readings[:, : len(model.observed)], np.ones(len(options), bool)
-        for _ in range(10_000):
-            options[undecided] = situation.random.integers(model.action_space.shape, size=options[undecided].shape)
-            undecided = model.forbids(observed, options, situation.step)
-            if not undecided.any():
-                return options
-        raise DDNError("`forbidden` leaves too few actions to find one at random")
+        if "random actions" not in situation.memory:
+            situation.memory["random actions"] = RandomActions(model)
+        actions: RandomActions = situation.memory["random actions"]
+        return actions.draw(situation.readings[:, : len(model.observed)], situation.step, situation.random)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class FunctionPolicy:
     """A user's rule from one belief to an action, `{decision: option}`."""
 
     rule: Callable[[Belief], Mapping[str, object] | str | None]
+    batched = False
 
     def choose(self, situation: Situation) -> Ints:
         beliefs, model = situation.beliefs, situation.model

@@ -8,7 +8,7 @@ import numpy as np
 
 from ddn.arrays import Floats, Ints
 from ddn.inference.log import Log
-from ddn.model.variables import ENDING, NOT_ENDED
+from ddn.model.variables import ENDING, NEXT, NOT_ENDED
 
 TRUE_STATE = "true."
 UTILITY = "step.utility"
@@ -26,6 +26,19 @@ class Episode:
     def state(self, row: int) -> dict[str, str]:
         pairs = zip(self.history.model.states, self.states[row], strict=True)
         return {state.name: state.values[position] for state, position in pairs}
+
+    @cached_property
+    def counts(self) -> dict[str, Ints]:
+        """Each count by row, of the row's decisions and the state after them; -1 at the start if it needs a decision."""
+        model = self.history.model
+        chosen = dict(zip((each.name for each in model.decisions), self.history.actions.T, strict=True))
+        case = chosen | dict(zip((each.name for each in model.states), self.states.T, strict=True))
+        started = np.arange(len(self.states)) > 0
+        return {
+            count.name: np.where(started | count.axes.isdisjoint(chosen), count.total(case), -1)
+            for count in model.counts
+            if not count.name.startswith(NEXT)
+        }
 
     @property
     def ending(self) -> str | None:
@@ -53,7 +66,7 @@ class Episode:
 class Simulation:
     steps: int
     seed: int
-    by_utility: Mapping[str, Floats]  # (episodes,) discounted sums; endings are under "(ending)"
+    by_utility: Mapping[str, Floats]  # (episodes,) discounted sums, over all copies; endings under "(ending)"
     lengths: Ints  # (episodes,) decisions taken
     episodes: Sequence[Episode]  # the first few, in full
 

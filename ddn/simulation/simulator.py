@@ -1,26 +1,35 @@
 """The one simulator: decide, act, observe, update, for a block of episodes at a time."""
 
+import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.errors import DDNError, TooLargeError
-from ddn.inference.belief import BLANK, Beliefs
+from ddn.errors import DDNError, TooLargeError, listed
+from ddn.inference.belief import Beliefs
 from ddn.inference.filter import Filter
 from ddn.inference.log import Log
 from ddn.model.factored import Model
-from ddn.model.variables import ENDING, STEP, Variable, label, next_name
+from ddn.model.variables import label
+from ddn.parallel import spread
 from ddn.simulation.policy import Policy, Situation
 from ddn.simulation.results import Episode, Simulation
+from ddn.simulation.world import World
 
 DEFAULT_STEPS = 20
 MOST_EPISODES = 50_000_000
 MOST_KEPT_CELLS = 200_000_000
-_BLOCK_EPISODES = 4096
-_BLOCK_BELIEF_CELLS = 2**23
+
+# A run is cut into about this many blocks, within the bounds below. The workers have no say in it.
+_BLOCKS = 32
+_FEWEST_EPISODES, _FEWEST_CELLS = 64, 2**16  # below these, a batch's overhead outweighs its work
+_MOST_EPISODES, _MOST_CELLS = 4096, 2**23
+_WORLD, _POLICY = range(2)
 
 
 def run_episodes(
@@ -32,142 +41,139 @@ def run_episodes(
     seed: int = 0,
     keep: int = 1,
     progress: Callable[[float], None] | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
 ) -> Simulation:
     """Simulate, keeping the first `keep` episodes in full. `progress` is told the fraction done.
 
-    Each block of episodes has one random stream for the world and one for the policy, and the world draws the
-    same numbers whatever is decided. So two policies run with one seed meet the same luck.
+    The world's random numbers depend only on the seed, the episode and the step, so two policies run with one
+    seed meet the same luck. The result is the same for any `workers`, and on a Dask `scheduler`.
     """
     steps = min(steps, model.horizon or steps) if steps is not None else model.horizon or DEFAULT_STEPS
     if steps < 1 or episodes < 1 or seed < 0:
         raise DDNError("steps and episodes are at least 1, and the seed is not negative")
-    kept_cells = min(keep, episodes) * steps * (len(model.states) + len(model.readables) + len(model.utilities) + 2)
+    kept_cells = min(keep, episodes) * steps * (len(model.states) + len(model.readables) + len(model.decisions) + 2)
     if episodes > MOST_EPISODES or kept_cells > MOST_KEPT_CELLS:
         raise TooLargeError(f"the limits are {MOST_EPISODES:,} episodes, and {MOST_KEPT_CELLS:,} cells of history kept")
-    hidden_cells = math.prod(state.size for state in model.hidden)
-    size = min(max(_BLOCK_BELIEF_CELLS // hidden_cells, 16), _BLOCK_EPISODES)
-    tracker = Filter(model) if getattr(policy, "uses_beliefs", True) else None
+    job = _Job(model, policy, steps, episodes, seed, keep, progress if workers == 1 and scheduler is None else None)
+    size = job.block_size()
+    blocks = [range(first, min(first + size, episodes)) for first in range(0, episodes, size)]
     utilities, lengths, kept = [], [], []
-    for number, first in enumerate(range(0, episodes, size)):
-        block = _Block(
-            model, np.arange(first, min(first + size, episodes)), keep, np.random.SeedSequence([seed, number])
-        )
-        block.begin(tracker)
-        for step in range(steps):
-            if len(block.running):
-                block.take_step(step, policy, tracker)
-                if progress:
-                    progress((first + len(block.numbers) * (step + 1) / steps) / episodes)
-        block.finish(steps)
-        utilities.append(block.utilities)
-        lengths.append(block.lengths)
-        kept += block.episodes(name_units=min(keep, episodes) > 1)
-    by_utility = dict(zip(_utility_names(model), np.concatenate(utilities).T, strict=True))
+    # A copy goes to the workers, without the filter and the world that were built here to size the blocks.
+    sent = job if workers == 1 and scheduler is None else replace(job)
+    for number, done in enumerate(spread(sent, blocks, workers=workers, scheduler=scheduler)):
+        utilities.append(done.utilities)
+        lengths.append(done.lengths)
+        for row, (states, options, readings, paid) in enumerate(done.histories):
+            unit = str(blocks[number][row] + 1) if min(keep, episodes) > 1 else None
+            log = Log(model, options, readings, has_start=True, unit=unit)
+            kept.append(Episode(log, states, paid, float(done.utilities[row].sum())))
+        if progress:
+            progress(blocks[number].stop / episodes)
+    by_utility = dict(zip(job.world.utility_names, np.concatenate(utilities).T, strict=True))
     return Simulation(steps, seed, by_utility, np.concatenate(lengths), kept)
 
 
-def _utility_names(model: Model) -> list[str]:
-    return [
-        *model.utilities,
-        *(f"final.{name}" for name in model.final_utilities),
-        *[f"({ENDING})"] * bool(model.ending),
-    ]
+class _Done(NamedTuple):
+    utilities: Floats  # (episodes, utilities), discounted
+    lengths: Ints
+    histories: list[tuple[Ints, Ints, Ints, Floats]]  # for each kept episode: states, options, readings, utilities
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: Model
+    policy: Policy
+    steps: int
+    episodes: int
+    seed: int
+    keep: int
+    progress: Callable[[float], None] | None
+
+    @cached_property
+    def world(self) -> World:
+        return World(self.model)
+
+    @cached_property
+    def tracker(self) -> Filter | None:
+        return Filter(self.model) if getattr(self.policy, "uses_beliefs", True) else None
+
+    def block_size(self) -> int:
+        cells = self.world.cells + (self.tracker.cells if self.tracker else 0)
+        fewest = max(_FEWEST_CELLS // cells, _FEWEST_EPISODES) if getattr(self.policy, "batched", True) else 1
+        return max(min(max(math.ceil(self.episodes / _BLOCKS), fewest), _MOST_CELLS // cells, _MOST_EPISODES), 1)
+
+    def __call__(self, numbers: range) -> _Done:
+        block = _Block(self, numbers)
+        for step in range(self.steps):
+            if not len(block.running):
+                break
+            block.take_step(step)
+            if self.progress:
+                self.progress((numbers.start + len(numbers) * (step + 1) / self.steps) / self.episodes)
+        return block.finish()
 
 
 class _Block:
-    def __init__(self, model: Model, numbers: Ints, keep: int, seeds: np.random.SeedSequence) -> None:
-        self.model, self.numbers = model, numbers
-        self.world, self.policy_random = map(np.random.default_rng, seeds.spawn(2))
+    states: Ints
+    readings: Ints
+
+    def __init__(self, job: _Job, numbers: range) -> None:
+        self.job, self.model, self.numbers, self.policy = job, job.model, numbers, job.policy
+        if getattr(job.policy, "learns", False):
+            self.policy = copy.deepcopy(job.policy, {id(job.model): job.model})
+        self.policy_random = np.random.default_rng([_POLICY, numbers.start, job.seed])
         self.memory: dict[str, object] = {}
-        self.running = np.arange(len(numbers))
-        self.utilities = np.zeros((len(numbers), len(_utility_names(model))))
+        self.running: Ints = np.arange(len(numbers))
+        self.utilities = np.zeros((len(numbers), len(job.world.utility_names)))
         self.lengths = np.zeros(len(numbers), np.int64)
-        self.beliefs: Beliefs | None = None
-        self.kept = int(np.count_nonzero(numbers < keep))
+        self.kept = min(max(job.keep - numbers.start, 0), len(numbers))
         self.history: list[tuple[Ints, Ints, Ints, Ints, Floats]] = []
+        states, readings = job.world.begin(self._uniforms(0))
+        rows = Log(self.model, np.tile(np.array(self.model.start_options, np.int32), (len(numbers), 1)), readings)
+        self.beliefs: Beliefs | None = job.tracker.begin(rows) if job.tracker else None
+        self._arrive(states, rows, np.zeros(len(numbers)), 0)
 
-    def begin(self, tracker: Filter | None) -> None:
-        model, count = self.model, len(self.numbers)
-        uniforms, case = self._uniforms(), {}
-        for state in model.initial_order:
-            case[state.name] = state.initial.sample(case, next(uniforms))
-        options = np.tile(np.array(model.start_options, np.int32), (count, 1))
-        case = {next_name(name): values for name, values in case.items()} | _by_name(model.decisions, options)
-        case[STEP] = np.zeros(count, int)
-        for sensor in model.emitters:
-            if model.read_at_start or sensor is model.ending:
-                case[sensor.name] = sensor.reading.sample(case, next(uniforms))
-        rows = Log(model, options, self._readings(case))
-        self.beliefs = tracker.begin(rows) if tracker else None
-        self._arrive(case, rows, np.zeros(count), 0)
-
-    def take_step(self, step: int, policy: Policy, tracker: Filter | None) -> None:
-        model = self.model
-        numbers = self.numbers[self.running]
+    def take_step(self, step: int) -> None:
+        model, tracker, numbers = self.model, self.job.tracker, self.running + self.numbers.start
         situation = Situation(model, step, numbers, self.readings, self.beliefs, self.policy_random, self.memory)
-        options = self._checked(policy.choose(situation), step)
-        case = _by_name(model.states, self.states) | _by_name(model.decisions, options)
-        case[STEP] = np.full(len(options), model.phase(step))
-        uniforms = self._uniforms()
-        for table in (*(state.transition for state in model.transition_order), *(s.reading for s in model.emitters)):
-            case[table.axes[-1]] = table.sample(case, next(uniforms))
-        case = model.with_counts(case)
-        paid = np.zeros((len(options), len(model.utilities)))
-        for column, table in enumerate(model.utilities.values()):
-            paid[:, column] = table.lookup(case)
+        options = self._checked(self.policy.choose(situation), step)
+        states, readings, paid = self.job.world.step(self.states, options, step, self._uniforms(step + 1))
         self.utilities[self.running, : paid.shape[1]] += model.discount**step * paid
         self.lengths[self.running] += 1
-        rows = Log(model, options, self._readings(case))
+        rows = Log(model, options, readings)
         if tracker and self.beliefs:
             self.beliefs = tracker.advance(self.beliefs, rows)[0]
-        self._arrive(case, rows, paid.sum(axis=1), step + 1)
+        self._arrive(states, rows, paid.sum(axis=1), step + 1)
 
-    def finish(self, steps: int) -> None:
+    def finish(self) -> _Done:
         model = self.model
-        case = model.with_counts(_by_name(model.states, self.states))
-        for column, table in enumerate(model.final_utilities.values() if steps == model.horizon else ()):
-            paid = model.discount**steps * table.lookup(case)
-            self.utilities[self.running, len(model.utilities) + column] = paid
-
-    def episodes(self, name_units: bool) -> list[Episode]:
+        if self.job.steps == model.horizon:
+            paid = model.discount**model.horizon * self.job.world.final_utilities(self.states)
+            stop = self.utilities.shape[1] - bool(model.ending)
+            self.utilities[self.running, stop - paid.shape[1] : stop] = paid
         if not self.kept:
-            return []
+            return _Done(self.utilities, self.lengths, [])
         owners, states, options, readings, paid = (np.concatenate(part) for part in zip(*self.history, strict=True))
-        order = np.argsort(owners, kind="stable")
-        episodes = []
-        for number, rows in enumerate(np.split(order, np.cumsum(self.lengths[: self.kept] + 1)[:-1])):
-            log = Log(self.model, options[rows], readings[rows], has_start=True)
-            log = replace(log, unit=str(self.numbers[number] + 1)) if name_units else log
-            episodes.append(Episode(log, states[rows], paid[rows], float(self.utilities[number].sum())))
-        return episodes
+        by_episode = np.split(np.argsort(owners, kind="stable"), np.cumsum(self.lengths[: self.kept] + 1)[:-1])
+        histories = [(states[rows], options[rows], readings[rows], paid[rows]) for rows in by_episode]
+        return _Done(self.utilities, self.lengths, histories)
 
-    def _uniforms(self) -> Iterator[Floats]:
-        """Draws for every episode, ended or not, so that one episode's luck does not depend on the others'."""
-        drawn = self.world.random((len(self.model.states) + len(self.model.emitters), len(self.numbers)))
-        return iter(drawn[:, self.running])
+    def _uniforms(self, moment: int) -> Floats:
+        """(draws, running episodes). Each moment has one stream, in which every episode has a fixed stretch."""
+        draws, stream = self.job.world.draws, np.random.PCG64([_WORLD, moment, self.job.seed])
+        stream.advance(self.numbers.start * draws)
+        return np.random.Generator(stream).random((len(self.numbers), draws)).T[:, self.running]
 
-    def _readings(self, case: Mapping[str, Ints]) -> Ints:
-        model = self.model
-        readings = np.full((len(self.running), len(model.readables)), BLANK, np.int32)
-        for column, state in enumerate(model.observed):
-            readings[:, column] = case[next_name(state.name)]
-        for column, sensor in enumerate(model.emitters, len(model.observed)):
-            if sensor.name in case:
-                silent = sensor.sometimes_silent & (case[sensor.name] == sensor.size - 1)
-                readings[:, column] = np.where(silent, BLANK, case[sensor.name])
-        return readings
-
-    def _arrive(self, case: Mapping[str, Ints], rows: Log, paid: Floats, step: int) -> None:
-        model = self.model
-        self.states = np.column_stack([case[next_name(state.name)] for state in model.states])
-        self.readings = rows.readings
+    def _arrive(self, states: Ints, rows: Log, paid: Floats, step: int) -> None:
+        model, self.states, self.readings = self.model, states, rows.readings
         if kept := int(np.searchsorted(self.running, self.kept)):
-            parts = (self.running, self.states, rows.actions, rows.readings, paid)
+            parts = (self.running, states, rows.actions, rows.readings, paid)
             self.history.append(tuple(part[:kept].copy() for part in parts))  # type: ignore[arg-type]
-        if model.ending and case[ENDING].any():
-            self.utilities[self.running, -1] = model.discount**step * np.array(model.ending.worth)[case[ENDING]]
-            going_on = case[ENDING] == 0
-            self.running, self.states, self.readings = (a[going_on] for a in (self.running, self.states, self.readings))
+        if model.ending and (endings := rows.readings[:, -1]).any():
+            self.utilities[self.running, -1] = model.discount**step * np.array(model.ending.worth)[endings]
+            going_on = endings == 0
+            self.running, self.states, self.readings = (a[going_on] for a in (self.running, states, self.readings))
             self.beliefs = self.beliefs.take(going_on) if self.beliefs else None
 
     def _checked(self, chosen: Ints, step: int) -> Ints:
@@ -178,10 +184,17 @@ class _Block:
             raise DDNError(f"a policy must return an integer array of shape {shape} that holds options' positions")
         options = options.astype(np.int32)
         for row in np.flatnonzero(model.forbids(self.readings[:, : len(model.observed)], options, step))[:1]:
-            action = label({each.name: each.values[k] for each, k in zip(model.decisions, options[row], strict=True)})
-            raise DDNError(f"at step {step} the policy chose {action}, which the model forbids there")
+            raise DDNError(
+                f"at step {step} the policy chose {_in_words(model, options[row])}, which the model forbids there"
+            )
         return options
 
 
-def _by_name(variables: Sequence[Variable], positions: Ints) -> dict[str, Ints]:
-    return {variable.name: positions[:, column] for column, variable in enumerate(variables)}
+def _in_words(model: Model, options: Ints) -> str:
+    """An action; of a long one, only the options that are not defaults."""
+    action = {each: each.values[k] for each, k in zip(model.decisions, options, strict=True)}
+    if len(action) <= 6:
+        return label({each.name: option for each, option in action.items()})
+    return (
+        listed(f"{each.name}={option}" for each, option in action.items() if option != each.default) or "the defaults"
+    )
