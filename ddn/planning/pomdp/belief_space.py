@@ -77,7 +77,7 @@ class Branching:
         """Sum (n, branches) to (n, actions)."""
         count, width = len(by_branch), len(self.actions)
         cells = np.arange(0, count * width, width)[:, None] + self.branch_action
-        return np.bincount(cells.ravel(), by_branch.ravel(), count * width).reshape(count, width)
+        return np.asarray(np.bincount(cells.ravel(), by_branch.ravel(), count * width), float).reshape(count, width)
 
     @cached_property
     def _move_back(self) -> Sparse:
@@ -236,9 +236,9 @@ class BeliefSpace:
             here, size = np.flatnonzero(target == region), len(self.states[region])
             reached = np.zeros((len(motions), size), bool)
             reached[motion[here], position[here]] = True
-            leading = np.flatnonzero(reached.any(axis=1)[motion_of])
+            leading = np.flatnonzero(reached[motion_of].any(axis=1))
             action, percept, likelihoods = self._seen_in(region, actions[leading], place.layer)
-            possible = np.logical_and(reached[motion_of[leading[action]]], likelihoods).any(axis=1)
+            possible = np.asarray(np.logical_and(reached[motion_of[leading[action]]], likelihoods).any(axis=1))
             if not possible.any():
                 continue
             branch_action.append(leading[action[possible]])
@@ -298,5 +298,5 @@ def _cells(matrices: Sequence[Sparse], rows: Ints) -> tuple[Ints, Ints, Ints, An
             row = positions.repeat(counts)
             cells = np.arange(len(row)) + (cells - counts.cumsum() + counts)[row]
         parts.append((np.full(len(row), number), row, matrix.indices[cells], matrix.data[cells]))
-    number, row, column, value = map(np.concatenate, zip(*parts, strict=True))
-    return number, row, column, value
+    numbers, positions, columns, values = map(np.concatenate, zip(*parts, strict=True))
+    return numbers, positions, columns, values

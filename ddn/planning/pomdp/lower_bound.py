@@ -1,11 +1,13 @@
 """The lower bound: vectors that are each the value of a real plan, improved by backups at chosen beliefs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.planning.pomdp.belief_space import BeliefSpace, Place
+from ddn.planning.pomdp.belief_space import BeliefSpace, Fan, Place
 from ddn.planning.pomdp.effort import Effort
 from ddn.planning.pomdp.vectors import Outlook, VectorSet, batches, grown, look_ahead
 
@@ -48,9 +50,15 @@ class Plans:
     """One-step plans at one place: an action each, and a vector to follow after each of its branches."""
 
     actions: Ints  # (plans,) among the allowed actions
-    plan: Ints  # (links,) ascending, like `branch` within each plan
-    branch: Ints  # (links,)
-    vector: Ints  # (links,)
+    links: list[tuple[Fan, Ints, Ints, Ints]]  # by fan, matching arrays: plan (ascending), branch in it, vector
+
+
+class Addition(NamedTuple):
+    """Where the vectors of some plans were put in their place's set."""
+
+    place: Place
+    plans: Plans
+    slots: slice
 
 
 class LowerBound:
@@ -86,18 +94,13 @@ class LowerBound:
             self.adopt(place, beliefs[batch], self.look_ahead(place, beliefs[batch]))
             self.tidy(place)
 
-    def sweep(self, groups: list[tuple[Place, Floats]]) -> None:
+    def sweep(self, groups: list[tuple[Place, Floats]]) -> list[Addition]:
         """Back up all the beliefs against the same vectors, so that none gets ahead of the others."""
-        work = [
-            (place, beliefs[part]) for place, beliefs in groups for part in batches(self.space, place, len(beliefs))
-        ]
-        outlooks = [self.look_ahead(place, beliefs) for place, beliefs in work]
-        for (place, beliefs), outlook in zip(work, outlooks, strict=True):
-            self.adopt(place, beliefs, outlook)
-        for place, _ in groups:
-            self.tidy(place)
+        outlooks = [self.look_ahead(place, beliefs) for place, beliefs in groups]
+        additions = (self.adopt(*group, outlook) for group, outlook in zip(groups, outlooks, strict=True))
+        return [addition for addition in additions if addition]
 
-    def adopt(self, place: Place, beliefs: Floats, outlook: Outlook) -> None:
+    def adopt(self, place: Place, beliefs: Floats, outlook: Outlook) -> Addition | None:
         """Add the vector of each belief's best one-step plan, where that raises the bound."""
         vectors = self.at(place)
         present, best = vectors.value(beliefs, self.effort)
@@ -105,55 +108,57 @@ class LowerBound:
         vectors.used[best[~better]] = True
         self.effort.spend(8)
         if not better.any():
-            return
-        rows = np.flatnonzero(better)
-        plans = self.best_plans(place, outlook, rows)
-        values, actions = self.values_of(place, plans), outlook.branching.actions[plans.actions]
-        if len(rows) > 1:
-            leaders = np.unique((beliefs[rows] @ values.T).argmax(axis=1))
-            values, actions, rows = values[leaders], actions[leaders], rows[leaders]
-        vectors.add_witnessed(values, actions, beliefs[rows])
+            return None
+        rows = _with_distinct_plans(outlook, np.flatnonzero(better))
+        plans, first = self._best_plans(place, outlook, rows), vectors.count
+        values = self.values_of(place, plans, lambda after: self.at(after).values)
+        vectors.add_witnessed(values, outlook.branching.actions[plans.actions], beliefs[rows])
+        return Addition(place, plans, slice(first, vectors.count))
 
     def tidy(self, place: Place) -> None:
-        """Prune if it is due. This renumbers the place's vectors, so no outlook may be waiting."""
+        """Prune if it is due. This renumbers the place's vectors, so no outlook or plan may be waiting."""
         if self.at(place).count >= self.at(place).next_pruning:
             self.at(place).prune(self.effort)
 
-    def best_plans(self, place: Place, outlook: Outlook, rows: Ints) -> Plans:
-        """The best plans of some of an outlook's beliefs."""
-        branching = outlook.branching
-        actions = outlook.action_values[rows].argmax(axis=1)
-        follows = np.where(branching.branch_action == actions[:, None], outlook.best[rows], -1)
-        plan, branch = np.nonzero(follows >= 0)
-        vector = follows[plan, branch]
-        # A branch that this belief rules out can still happen at others, so it gets a sensible sequel too.
-        ruled_out = np.flatnonzero(outlook.branch_values[rows[plan], branch] == 0)
-        for number in set(branching.fan_of_branch[branch[ruled_out]].tolist()):
-            fan, links = branching.fans[number], ruled_out[branching.fan_of_branch[branch[ruled_out]] == number]
-            likelihoods = fan.likelihoods[branch[links] - fan.branches.start]
-            vector[links] = self.at(self.space.after(place, fan)).best(likelihoods, self.effort)
-        self.effort.spend(16, follows.size)
-        return Plans(actions, plan, branch, vector)
-
-    def values_of(self, place: Place, plans: Plans) -> Floats:
+    def values_of(self, place: Place, plans: Plans, following: Callable[[Place], Floats]) -> Floats:
+        """(plans, states), given the vectors at each place that they lead to."""
         branching = self.space.branching(place)
         futures = np.zeros((len(plans.actions), branching.move.shape[0]))
-        fans = branching.fan_of_branch[plans.branch]
-        for number in sorted(set(fans.tolist())):
-            fan, links = branching.fans[number], np.flatnonzero(fans == number)
-            following, branch, plan = (
-                self.at(self.space.after(place, fan)),
-                plans.branch[links] - fan.branches.start,
-                plans.plan[links],
-            )
-            following.used[plans.vector[links]] = True
-            terms = fan.likelihoods[branch] * following.values[plans.vector[links]]
-            firsts = np.flatnonzero(np.diff(plan, prepend=-1))
-            blocks = futures[:, fan.columns].reshape(len(futures), -1, following.size)
-            blocks[plan[firsts], fan.block[branch[firsts]]] = np.add.reduceat(terms, firsts)
-            self.effort.spend(20, 3 * terms.size)
-        self.effort.spend(20, 3 * futures.size)
+        for fan, plan, branch, vector in plans.links:
+            terms = fan.likelihoods[branch] * following(self.space.after(place, fan))[vector]
+            blocks = futures[:, fan.columns].reshape(len(futures), -1, terms.shape[1])
+            firsts = np.searchsorted(plan, plan) == np.arange(len(plan))
+            blocks[plan[firsts], fan.block[branch[firsts]]] = np.add.reduceat(terms, np.flatnonzero(firsts))
+            self.effort.spend(14, 3 * terms.size)
+        self.effort.spend(16, 3 * futures.size)
         return np.asarray(branching.rewards.T[plans.actions] + self.space.discount * branching.pull_back(futures))
+
+    def _best_plans(self, place: Place, outlook: Outlook, rows: Ints) -> Plans:
+        branching = outlook.branching
+        actions = outlook.action_values[rows].argmax(axis=1)
+        links: list[tuple[Fan, Ints, Ints, Ints]] = []
+        for number in sorted({span[0] for action in set(actions.tolist()) for span in branching.spans[action]}):
+            fan = branching.fans[number]
+            following = self.at(self.space.after(place, fan))
+            plan, branch = np.nonzero(branching.branch_action[fan.branches] == actions[:, None])
+            cells = (rows[plan], branch + fan.branches.start)
+            vector, ruled_out = outlook.best[cells], np.flatnonzero(outlook.branch_values[cells] == 0)
+            if len(ruled_out):
+                # A branch that this belief rules out can still happen at others, so it gets a sensible sequel too.
+                vector[ruled_out] = following.best(fan.likelihoods[branch[ruled_out]], self.effort)
+            following.used[vector] = True
+            links.append((fan, plan, branch, vector))
+            self.effort.spend(12, 10 * len(plan))
+        return Plans(actions, links)
+
+
+def _with_distinct_plans(outlook: Outlook, rows: Ints) -> Ints:
+    if len(rows) == 1:
+        return rows
+    actions = outlook.action_values[rows].argmax(axis=1)
+    sequels = np.where(outlook.branching.branch_action == actions[:, None], outlook.best[rows], -1)
+    plans = zip(actions.tolist(), map(bytes, sequels), strict=True)
+    return np.array(list(dict(zip(plans, rows.tolist(), strict=True)).values()))
 
 
 def _undominated(values: Floats) -> Ints:

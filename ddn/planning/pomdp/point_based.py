@@ -1,6 +1,7 @@
 """The anytime point-based solver: three kinds of work, shared out by what each has lately achieved."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,21 +10,24 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
-from ddn.planning.pomdp.controller import solve_controller
+from ddn.planning.pomdp.controller import close_loop
 from ddn.planning.pomdp.effort import Effort
 from ddn.planning.pomdp.lower_bound import LowerBound
 from ddn.planning.pomdp.sampling import Sampler
 from ddn.planning.pomdp.search_tree import SearchTree
 from ddn.planning.pomdp.simple_bounds import blind_vectors, informed_vectors
 from ddn.planning.pomdp.upper_bound import UpperBound
+from ddn.planning.pomdp.vectors import batches
 
 CONVERGED = "the bounds are within the precision"
 SETTLED = "the policy has stopped improving"
 MOST_STORED_NUMBERS = 250_000_000
 _MOST_RUNS = 16
-_FIRST_ROUNDS = 6
-_FIRST_WORK = 1.5
+_CELLS_A_ROUND = 200_000
+_FIRST_ROUNDS = 4
+_LEAST_WORK = 0.15
 _DEEPEST_RUN = 200
+_LOOP_BELIEFS = 64
 # Raising the lower bound improves the policy, while lowering the upper one only proves it.
 _WEIGHT_OF_LOWER = 4.0
 
@@ -54,13 +58,15 @@ class PointBasedSolver:
         self.tree = SearchTree(self.lower, self.upper)
         self._sampler = Sampler(self.lower, self.upper, np.random.default_rng(0))
         self._rounds = 0
+        self._rises = [(0.0, 0.0)]  # (work, all that the lower bound had risen by then)
+        self._depth = space.end or int(min(2.5 / max(1 - space.discount, 1e-9), _DEEPEST_RUN)) + 1
         self._runs, self._trials = _Job(self._back_up_runs, 0.2), _Job(self._search, 0.6)
-        self._jobs = [self._runs, self._trials]
-        if space.end is None and 0 < space.discount < 1:
-            self._jobs.append(_Job(self._close_controller, 0.03))
-        self._depth = (
-            int(min(2.5 / max(1 - space.discount, 1e-9), _DEEPEST_RUN)) + 1 if space.end is None else space.end
-        )
+        self._jobs, self._later_jobs = [self._runs, self._trials], list[_Job]()
+        if space.end is None and space.discount < 1:
+            if space.discount**self._depth > 0.2:  # much of the value lies beyond the reach of a run or a trial
+                self._jobs, self._later_jobs = [self._runs, _Job(self._close_controller, 1.0)], [self._trials]
+            else:
+                self._later_jobs = [_Job(self._close_controller, 0.03)]
 
     def bounds(self, roots: list[Root]) -> tuple[Floats, Floats]:
         """The lower and the upper bound at each root."""
@@ -86,33 +92,41 @@ class PointBasedSolver:
         Without `prove`, only the policy is improved, and only for as long as it responds. The default precision
         is relative: a hundred-thousandth of the value, or a billionth with a horizon, where bounds can meet.
         """
-        chances, began = np.array([root.chance for root in roots]), self.effort.spent
+        chances = np.array([root.chance for root in roots])
         lows, highs = self.bounds(roots)
         low, high = float(chances @ lows), float(chances @ highs)
-        first_gap, last_rise = high - low, (began, low)
+        first_gap = high - low
         while True:
             if report:
                 report(low, high)
             scale = max(abs(low), abs(high), 1e-3 * first_gap)
             target = precision or scale * (1e-5 if self.space.end is None else 1e-9)
-            if low > last_rise[1] + 1e-4 * scale:
-                last_rise = (self.effort.spent, low)
-            if reason := self._reason(high - low <= target, not prove and self._has_settled(began, last_rise[0])):
+            settled = not prove and self.effort.spent > _LEAST_WORK and self._recent_rise() < 1e-4 * scale
+            if reason := self._reason(high - low <= target, settled):
                 return reason
             self.lower.least_gain = target * max(1 - self.space.discount, 1 / self._depth) / 20
-            # The other jobs are wasted until the first runs have found something better than blind policies.
-            warm = self._rounds >= _FIRST_ROUNDS or self._runs.spent > _FIRST_WORK
-            jobs = [job for job in self._jobs if prove or job is not self._trials] if warm else [self._runs]
+            # The later jobs would be wasted while the policy is still improving by leaps.
+            if self._later_jobs and self._recent_rise() < (high - low) / 16:
+                self._jobs, self._later_jobs = self._jobs + self._later_jobs, []
+            jobs = [job for job in self._jobs if prove or job is not self._trials]
             job, before = max(jobs, key=lambda job: job.owed), self.effort.spent
             job.work(roots, highs - lows, target)
             lows, highs = self.bounds(roots)
             rise, fall = float(chances @ lows) - low, high - float(chances @ highs)
-            low, high, cost = low + rise, high - fall, self.effort.spent - before + 1e-6
+            low, high, cost = float(chances @ lows), float(chances @ highs), self.effort.spent - before + 1e-6
+            self._rises.append((self.effort.spent, self._rises[-1][1] + rise))
             job.record(_WEIGHT_OF_LOWER * max(rise, 0) + max(fall, 0), cost)
             rates = np.array([each.gain / each.cost + 1e-300 for each in jobs])
             shares = rates / rates.sum() + [each.least_share for each in jobs]
             for each, share in zip(jobs, shares / shares.sum(), strict=True):
                 each.owed += cost * share
+
+    def _recent_rise(self) -> float:
+        """How much the lower bound has risen in the second half of all the work so far."""
+        if self._rounds < _FIRST_ROUNDS:
+            return math.inf
+        halfway = bisect_right(self._rises, (self.effort.spent / 2, math.inf)) - 1
+        return self._rises[-1][1] - self._rises[halfway][1]
 
     def _reason(self, converged: bool, settled: bool) -> str | None:
         if converged or settled:
@@ -121,13 +135,12 @@ class PointBasedSolver:
             return "memory limit"
         return self.effort.exhausted()
 
-    def _has_settled(self, began: float, last_rise: float) -> bool:
-        return self._rounds > _FIRST_ROUNDS and self.effort.spent - last_rise > max(last_rise - began, 0.1)
-
     def _back_up_runs(self, roots: list[Root], gaps: Floats, precision: float) -> None:
         self._rounds += 1
-        count = min(2 + self._rounds, _MOST_RUNS)
-        for place, beliefs in self._sampler.collect(roots, count, self._depth, precision):
+        # Runs are batched only to share the cost of calls, which matters little beside wide branchings.
+        width = self.space.branching(roots[0].place).width
+        count = min(2 + self._rounds, _MOST_RUNS, max(_CELLS_A_ROUND // (width + 1), 4))
+        for place, beliefs in self._sampler.collect(roots, count, self._depth, precision, 0.5):
             if self.effort.is_overdue():
                 break
             self.lower.back_up(place, beliefs)
@@ -137,13 +150,10 @@ class PointBasedSolver:
         self.tree.trial(roots[widest].place, roots[widest].belief, max(0.9 * precision, gaps[widest] / 2))
 
     def _close_controller(self, roots: list[Root], gaps: Floats, precision: float) -> None:
-        """Backups in sequence leave the newest vector best everywhere, which makes a poor controller. Sweeps
-        first give every belief a plan of its own."""
-        by_place: dict[Place, list[Floats]] = defaultdict(list)
-        for place, beliefs in self._sampler.collect(roots, 2, self._depth, precision):
-            by_place[place].append(beliefs)
-        groups = [(place, np.concatenate(parts)) for place, parts in by_place.items()]
-        for _ in range(self._depth // 20):
-            if not self.effort.exhausted():
-                self.lower.sweep(groups)
-        solve_controller(self.lower, roots)
+        by_place: dict[Place, dict[bytes, Floats]] = defaultdict(dict)
+        for place, beliefs in self._sampler.collect(roots, 2, self._depth, precision, 0.05):
+            by_place[place] |= {belief.tobytes(): belief for belief in beliefs}
+        skip = 1 + sum(map(len, by_place.values())) // _LOOP_BELIEFS
+        groups = [(place, np.array([*beliefs.values()][::-skip])) for place, beliefs in by_place.items()]
+        groups = [(place, beliefs[batches(self.space, place, len(beliefs))[0]]) for place, beliefs in groups]
+        close_loop(self.lower, groups, 2 + self._depth // 8)

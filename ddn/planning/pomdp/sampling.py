@@ -11,9 +11,6 @@ from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
 from ddn.planning.pomdp.lower_bound import LowerBound
 from ddn.planning.pomdp.upper_bound import UpperBound
 
-# Each run acts at random in a share of its steps, drawn from this range, so some polish and some explore.
-_WHIMS = (0.05, 0.45)
-
 
 class _Guide(Enum):
     POLICY = "the lower bound's own plan"
@@ -38,9 +35,15 @@ class Sampler:
         self._space: BeliefSpace = lower.space
         self._runs_made = 0
 
-    def collect(self, roots: list[Root], count: int, depth: int, allowance: float) -> list[tuple[Place, Floats]]:
+    def collect(
+        self, roots: list[Root], count: int, depth: int, allowance: float, whim: float
+    ) -> list[tuple[Place, Floats]]:
         """Batches of beliefs from `count` runs, deepest first. A run ends early once the bounds are within
-        `allowance`, discounted back to its root."""
+        `allowance`, discounted back to its root.
+
+        Each run draws a share of its steps, up to `whim`, in which it tries any action that the bounds have not
+        ruled out; so some runs polish and some explore.
+        """
         runs: dict[Place, list[_Run]] = defaultdict(list)
         chances = np.array([root.chance for root in roots])
         for which_root, which_state in self._random.random((count, 2)):
@@ -48,7 +51,7 @@ class Sampler:
             state = self._space.states[root.place.region][_pick(root.belief, which_state)]
             self._runs_made += 1
             guide = _GUIDES[self._runs_made % len(_GUIDES)]
-            runs[root.place].append(_Run(root.belief, state, guide, self._random.uniform(*_WHIMS)))
+            runs[root.place].append(_Run(root.belief, state, guide, self._random.uniform(0, whim)))
         collected: list[tuple[Place, Floats]] = []
         for _ in range(depth):
             if not runs or self._lower.effort.exhausted():
@@ -68,13 +71,14 @@ class Sampler:
         beliefs, informed = np.array([run.belief for run in runs]), self._upper.at(place).informed
         values, planned = self._lower.value(place, beliefs)
         hopes, predicted = beliefs @ informed, branching.predict(beliefs)
-        distinct = {}
-        for row in np.flatnonzero(hopes.max(axis=1) - values > allowance).tolist():
+        best_hopes, distinct = hopes[:, branching.actions].max(axis=1), {}
+        for row in np.flatnonzero(best_hopes - values > allowance).tolist():
             run, action = runs[row], planned[row]
             distinct[run.belief.tobytes()] = row
             whim, choice, move, sight = self._random.random(4).tolist()
             if whim < run.whim or action < 0 or not stage.allowed[run.state, action]:
-                action = branching.actions[int(choice * len(branching.actions))]
+                promising = branching.actions[hopes[row, branching.actions] >= min(values[row], best_hopes[row])]
+                action = promising[int(choice * len(promising))]
             elif run.guide is not _Guide.POLICY:
                 position = space.states[place.region].searchsorted(run.state)
                 hope = hopes[row] if run.guide is _Guide.INFORMED else informed[position]

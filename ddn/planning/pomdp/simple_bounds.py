@@ -39,7 +39,7 @@ def _live(space: BeliefSpace, values: Floats) -> Floats:
 
 def without_bans(vectors: Floats) -> Floats:
     """Finite vectors with the same maximum at any belief whose states all allow the same actions."""
-    return np.maximum(vectors, vectors[np.isfinite(vectors)].min())
+    return np.asarray(np.maximum(vectors, vectors[np.isfinite(vectors)].min()))
 
 
 def blind_vectors(space: BeliefSpace) -> tuple[list[Floats], Ints]:
@@ -48,11 +48,12 @@ def blind_vectors(space: BeliefSpace) -> tuple[list[Floats], Ints]:
     _check_size(space)
     pomdp = space.pomdp
     actions = np.arange(pomdp.actions.size)
+    vectors: list[Floats]
     if space.end is not None:
         vectors = [np.zeros((len(actions), pomdp.states.size))]
     else:
         actions = actions if space.discount < 1 else np.append(actions, -1)
-        values = [_for_ever(space, *_blind_chain(space, space.layers - 1, action)) for action in actions]
+        values = [_for_ever(space, *_blind_chain(space, space.layers - 1, action)) for action in actions.tolist()]
         actions = actions[[each is not None for each in values]]
         if not len(actions):
             raise DDNError(
@@ -63,7 +64,7 @@ def blind_vectors(space: BeliefSpace) -> tuple[list[Floats], Ints]:
     chains: dict[tuple[int, bool], list[tuple[Sparse, Floats]]] = {}
     for layer in reversed(range(space.layers - (space.end is None))):
         key = (pomdp.stage(layer).first_step, space.is_last(layer))
-        chains = {key: chains.get(key) or [_blind_chain(space, layer, action) for action in actions]}
+        chains = {key: chains.get(key) or [_blind_chain(space, layer, action) for action in actions.tolist()]}
         pairs = zip(chains[key], vectors[-1], strict=True)
         vectors.append(
             _live(space, np.array([paid + space.discount * (chain @ ahead) for (chain, paid), ahead in pairs]))
@@ -173,4 +174,4 @@ class _InformedSweep:
     def expect(self, ahead: Floats) -> Floats:
         """(actions, states): the expected value of the best next action for each percept."""
         best = np.ascontiguousarray((self._rows @ np.ascontiguousarray(ahead.T)).T).max(axis=0)
-        return np.bincount(self._owners, best, self._shape[0] * self._shape[1]).reshape(self._shape)
+        return np.asarray(np.bincount(self._owners, best, self._shape[0] * self._shape[1]), float).reshape(self._shape)

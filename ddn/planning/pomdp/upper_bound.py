@@ -31,7 +31,7 @@ def _interpolate(
     """
     work = 0
     for row in range(len(beliefs)):
-        bound = bounds[row]
+        bound = min(bounds[row], cornered[row])
         for point in range(len(corner_drops) - 1, first_point[row] - 1, -1):
             start = starts[point]
             work += 1
@@ -40,9 +40,11 @@ def _interpolate(
             needed = 0.0  # the share beyond which this point lowers the bound
             for action in range(informed.shape[1]):
                 excess, drop = informed[row, action] - bound, informed_drops[point, action]
-                if excess > 0 and excess > needed * drop:
-                    needed = excess / drop if drop > 0 else np.inf
-            if cornered[row] - bound < needed * corner_drops[point]:
+                if excess > 0 and drop <= 0:
+                    needed = np.inf
+                elif excess > 0 and excess > needed * drop:
+                    needed = excess / drop
+            if corner_drops[point] > 0 and cornered[row] - bound < needed * corner_drops[point]:
                 needed = (cornered[row] - bound) / corner_drops[point]
             share, cell, stop = np.inf, start, starts[point + 1]
             while cell < stop and share > needed:
@@ -118,6 +120,14 @@ class PointSet:
         # A point that now lies above the corners is of no more use.
         self._corner_drops[points] = np.where(lowered > -1e-12 * abs(value), np.maximum(lowered, 0), -1.0)
         self._corners[state] = value
+
+
+def load_kernel() -> None:
+    """Load the compiled kernel now, so that doing so takes nothing from a time limit later."""
+    points, belief = PointSet(np.ones((2, 2))), np.full((2, 2), 0.5)
+    points.add(belief[0], 0.5)
+    _interpolate.sized(np.inf)
+    points.tighten(belief, np.ones(2), np.zeros(2, np.int64), Effort())
 
 
 class UpperBound:
