@@ -15,7 +15,7 @@ from ddn.network.components import Variant, copies_of
 from ddn.network.expressions import LAST_STEP, evaluate, is_literal
 from ddn.network.layout import check_layout, parameter_values
 from ddn.network.names import Names, check_name
-from ddn.network.plain import as_flag, as_text, fields, is_list, within
+from ddn.network.plain import as_flag, as_map, as_text, fields, is_list, within
 from ddn.network.scope import Condition, Scope, matches
 from ddn.network.statements import probability_table, steps_in, utility_table
 
@@ -68,6 +68,8 @@ class _Compiler:
         self.copies = copies_of(document.get("components", {}), self.parameters)
         self.variants = list(dict.fromkeys(each for copies in self.copies.values() for each in copies.values()))
         self.names = Names.declared_in(self.shared, self.reserved)
+        dotted = (name.partition(".") for name in (*self.names.variables(), *self.shared.section("counts")))
+        self.prefixes = {first + dot for first, dot, _ in dotted if dot}
         self.own = {name: self._declare_component(name) for name in self.copies}
         if not self.names.now:
             raise ModelError("a model needs at least one variable under `state`")
@@ -134,16 +136,12 @@ class _Compiler:
     def _declare_component(self, component: str) -> Names:
         copies = self.copies[component]
         own = Names.declared_in(replace(next(iter(copies.values())), label=component), self.reserved)
-        taken = {
-            name.partition(".")[0] + "."
-            for name in (*self.names.variables(), *self.shared.section("counts"))
-            if "." in name
-        }
-        for prefix in sorted(taken & {f"{component}.", *copies})[:1]:
+        for prefix in sorted(self.prefixes & {f"{component}.", *copies})[:1]:
             raise ModelError(
                 f"{component}: its nodes' names start with `{prefix}`, and so does another name; rename one",
                 ("components", component),
             )
+        self.prefixes.update(copies)
         for prefix in copies:
             self.names.include(own, prefix)
         return own
@@ -187,6 +185,9 @@ class _Compiler:
             raise ModelError(unknown("component", component, self.copies), ("of",))
         scope = self._scopes(next(iter(self.copies[component].values())) if component else self.shared)["counts"]
         with within("if"):
+            for name in as_map(term["if"], "a condition"):
+                if name in self.shared.section("counts") and name not in scope.axes:
+                    raise ModelError(f"{name} cannot be used here: it is a count; list its terms in its place")
             condition = scope.condition(term["if"])
             if not condition:
                 raise ModelError("give the condition that is counted")

@@ -7,10 +7,10 @@ from typing import Any
 
 from ddn.errors import ModelError, TooLargeError
 from ddn.network.expressions import evaluate, is_literal, span
-from ddn.network.layout import TABLE_SECTIONS, Path, parameter_values, table_places
+from ddn.network.layout import NODE_SECTIONS, TABLE_SECTIONS, Path, parameter_values, table_places
 from ddn.network.plain import within
 
-MOST_COPIES = 100_000
+MOST_NODES = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,7 @@ class Variant:
 def copies_of(components: Mapping[str, Any], parameters: Mapping[str, float]) -> dict[str, dict[str, Variant]]:
     """For each component, the variant of each copy, by the copy's prefix."""
     copies: dict[str, dict[str, Variant]] = {}
+    nodes = 0.0
     for name, stated in components.items():
         with within("components", name, label=name):
             if not name.strip() or "." in name or name in ("next", "utility", "final"):
@@ -60,8 +61,9 @@ def copies_of(components: Mapping[str, Any], parameters: Mapping[str, float]) ->
                 count = evaluate(stated["count"], parameters)
                 if not count.is_integer() or count < 1:
                     raise ModelError(f"it is a whole number of copies, at least 1, not {count:g}")
-                if count + sum(map(len, copies.values())) > MOST_COPIES:
-                    raise TooLargeError(f"a model holds at most {MOST_COPIES:,} copies of components")
+                nodes += count * max(sum(len(stated.get(section, ())) for section in (*NODE_SECTIONS, "forbidden")), 1)
+                if nodes > MOST_NODES:
+                    raise TooLargeError(f"all the copies together have at most {MOST_NODES:,} nodes")
             variants: dict[tuple[Any, ...], Variant] = {}
             copies[name] = {}
             for number, keys in enumerate(_differences_by_copy(stated, int(count), parameters), 1):

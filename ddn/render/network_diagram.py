@@ -222,7 +222,7 @@ def _graph(
         plate.attr(bb=_points(_PANEL_MARGIN / 3, bottom, right, bottom + lower - upper), style="rounded")
         centre = right - _PLATE_MARGIN - label_sizes([plates[name]])[0][0] / 2
         plate.attr(label=plates[name], lp=_points(centre, bottom + _PLATE_CAPTION / 2 + 2))
-        plate.attr(color=style.ACCENT, fontcolor=style.ACCENT, penwidth="1.4")
+        plate.attr(color=style.ACCENT, fontcolor=style.ACCENT, penwidth="1.4", bgcolor="transparent")
         graph.subgraph(plate)
     for arc in slices.arcs:
         graph.edge(names[arc.tail], names[arc.head], **_ARCS[arc.kind])
@@ -235,7 +235,8 @@ def _depths(
     """From the top: the centre of each row, the upper and lower edge of each plate, and the whole height."""
     heights = dict(sorted((cells[node.item].row, shape.height) for node, shape in shapes.items()))
     plate_of = {cell.row: item.plate for item, cell in cells.items()}
-    depths, bands, edge = {}, {}, 0.0
+    depths: dict[int, float] = {}
+    bands, edge = {}, 0.0
     for plate, rows in groupby(heights, plate_of.__getitem__):
         centres, extent = _centres(((row, heights[row]) for row in rows), _ROW_GAP)
         above, below = (_PLATE_MARGIN, _PLATE_MARGIN + _PLATE_CAPTION) if plate else (0, 0)

@@ -58,7 +58,7 @@ class RandomActions:
             if not refused.any():
                 return options
             pending, clashes = pending[refused], clashes[refused][:, self._groups]
-            afresh = ~clashes.any(axis=1)
+            afresh = np.asarray(~clashes.any(axis=1))
             failures[pending] += afresh
             busy = 0.5 ** (np.maximum(failures[pending] - _EVEN_TRIES, 0) % halvings)
             drawn = random.integers(self._sizes, size=clashes.shape, dtype=np.int32)

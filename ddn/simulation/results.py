@@ -29,7 +29,7 @@ class Episode:
 
     @cached_property
     def counts(self) -> dict[str, Ints]:
-        """Each count by row, of the row's decisions and the state after them; -1 at the start if it needs a decision."""
+        """Each count by row, of the row's decisions and the state after them; -1 at the start for decisions."""
         model = self.history.model
         chosen = dict(zip((each.name for each in model.decisions), self.history.actions.T, strict=True))
         case = chosen | dict(zip((each.name for each in model.states), self.states.T, strict=True))

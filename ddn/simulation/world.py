@@ -22,7 +22,7 @@ class _Batch:
     def lookup(self, case: Ints) -> Floats:
         """(tables, episodes), or (1, 1) summed over the tables if they have no axes."""
         if not self.table.axes:
-            return self.table.lookup({}).reshape(1, 1) * self.rows.shape[1]
+            return np.full((1, 1), self.table.lookup({}) * self.rows.shape[1])
         return self.table.lookup(dict(zip(self.table.axes, case[self.rows], strict=True)))
 
     def draw(self, case: Ints, uniforms: Floats) -> None:

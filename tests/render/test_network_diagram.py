@@ -17,7 +17,9 @@ class Picture:
 
     def __init__(self, diagram):
         self.graph = pygraphviz.AGraph().from_string(diagram.source)
-        panels = sorted(self.graph.subgraphs(), key=lambda panel: float(panel.graph_attr["bb"].split(",")[0]))
+        self.plates = [dict(each.graph_attr) for each in self.graph.subgraphs() if "plate" in each.name]
+        panels = [each for each in self.graph.subgraphs() if "plate" not in each.name]
+        panels = sorted(panels, key=lambda panel: float(panel.graph_attr["bb"].split(",")[0]))
         self.titles = [panel.graph_attr["label"] for panel in panels]
         self.keys = {node: (node.attr["label"], index) for index, panel in enumerate(panels) for node in panel.nodes()}
         self.nodes = {key: node.attr for node, key in self.keys.items()}
@@ -62,6 +64,37 @@ def test_arcs_follow_the_tables():
     assert picture.parents("seal", 1) == {("seal", 0), ("maintain", 0), ("bearing", 1)}
     assert picture.parents("oil_sample", 1) == {("bearing", 1), ("inspect", 0)}
     assert picture.parents("breakdown", 0) == {("bearing", 0), ("bearing", 1)}
+
+
+def test_a_component_is_drawn_once_on_a_plate_that_holds_nothing_else():
+    picture = Picture(draw(load("wind_farm", {"turbines": 1000})))
+    (plate,) = picture.plates
+    assert plate["label"] == "turbine &#215; 1,000"
+    _, bottom, _, top = map(float, plate["bb"].split(","))
+    own = {"health", "job", "vibration", "sales", "work"}
+    for label, _, y, _, height in picture.boxes():
+        inside, outside = (
+            bottom < y - height / 2 and y + height / 2 < top,
+            y + height / 2 < bottom or y - height / 2 > top,
+        )
+        assert inside if label in own else outside
+    assert picture.parents("health", 1) == {("health", 0), ("job", 0), ("weather", 0)}
+
+
+def test_counts_are_deterministic_nodes_in_the_slices_that_use_them():
+    picture = picture_of("plant")
+    assert picture.parents("outage", 0) == {("working", 1)}
+    assert picture.parents("working", 1) == {("health", 1)}
+    assert picture.parents("jobs", 0) == {("job", 0)}
+    assert picture.nodes["jobs", 0]["peripheries"] == "2"
+    assert ("working", 0) not in picture.nodes
+
+
+def test_bars_on_a_plate_show_the_mean_of_the_copies():
+    texts = texts_of(
+        draw(load("plant"), belief={"pump1.health": {"good": 1}, "pump2.health": {"good": 0.5, "worn": 0.5}})
+    )
+    assert {"health, mean", "0.750", "0.250"} <= set(texts)
 
 
 def test_information_arcs_come_from_what_is_seen():
