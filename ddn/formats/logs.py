@@ -21,6 +21,8 @@ UNIT = "unit"
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
 _BLANKS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", NO_READING])
+# Spreadsheets and data frames turn yes and no into their own words.
+_TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _CHUNK_ROWS = 20_000
 
@@ -46,6 +48,9 @@ def read_logs(network: Compilable, path: PathLike) -> list[Log]:
     readings = [table.encode(each, is_start, BLANK) for each in model.readables]
     units = table.take(UNIT)
     table.refuse_near_misses()
+    if units and len(units.texts) > 1 and "" in units.texts:
+        line = table.lines[np.argmax(units.map(units.texts == ""))]
+        raise EvidenceError(f"{path}, line {line}: the unit is blank; name it in every row")
     whole = Log(model, _side_by_side(actions, len(is_start)), _side_by_side(readings, len(is_start)))
     numbers = None if step is None else step.map([_whole_number(text) for text in step.texts])
     logs = []
@@ -178,7 +183,7 @@ class _Table:
         lines = list(islice(io.StringIO(text[:1_000_000], newline=""), _LINES_BEFORE_HEADER))
         score, number, separator = max(
             (
-                (len(found & wanted) + (STEP in found) / 2, -number, separator)
+                (len(found & wanted) * (1 + (STEP in found)), -number, separator)
                 for number, line in enumerate(lines)
                 for separator in _SEPARATORS
                 for found in [{_key(cell.strip().strip('"')) for cell in line.split(separator)}]
@@ -196,6 +201,7 @@ class _Table:
             ("\n" if number < skipped else line for number, line in enumerate(source)),
             delimiter=separator,
             skipinitialspace=True,
+            strict=True,
         )
         header = [name.strip() for name in next(islice(reader, skipped, None))]
         columns, lines = [_Column() for _ in header], [np.zeros(0, np.int64)]
@@ -244,8 +250,8 @@ class _Table:
                 )
             for row in np.flatnonzero((codes == BLANK) & ~is_start)[: variable.default is None]:
                 raise EvidenceError(
-                    f"{self.path}, line {self.lines[row]}: {variable.name} is {'blank' if column else 'missing'} and has "
-                    "no default; fill it in, or give the decision a `default` in the model"
+                    f"{self.path}, line {self.lines[row]}: {variable.name} is {'blank' if column else 'missing'} and "
+                    "has no default; fill it in, or give the decision a `default` in the model"
                 )
             codes[codes == BLANK] = at_start
         return codes
@@ -254,7 +260,8 @@ class _Table:
         hidden = {state.name for state in self.model.states}
         headings = {_key(name): name for name in self.columns if name not in hidden and not name.startswith("true.")}
         for name in self.absent:
-            for close in difflib.get_close_matches(_key(name), headings, n=1, cutoff=0.8):
+            with_a_unit = [heading for heading in headings if re.split(r" ?[(\[]", heading)[0] == _key(name)]
+            for close in with_a_unit or difflib.get_close_matches(_key(name), headings, n=1, cutoff=0.8):
                 raise EvidenceError(
                     f"{self.path}: there is no column {name}, but there is {headings[close]!r}; "
                     f"rename it, or add an empty column {name} if they differ"
@@ -269,6 +276,8 @@ def _position(variable: Variable, text: str) -> int | None:
     alike = [k for k, value in enumerate(variable.values) if _key(value) == key and value != NO_READING] if key else []
     if not alike and number is not None:
         alike = [k for k, value in enumerate(variable.values) if _number(value) == number]
+    if not alike and key in _TRUTH:
+        alike = [k for k, value in enumerate(variable.values) if _TRUTH.get(_key(value)) == _TRUTH[key]]
     if alike:
         return alike[0] if len(alike) == 1 else None
     return BLANK if key in _BLANKS else None

@@ -49,6 +49,10 @@ class FlatPlanner(ABC):
         best = values.max(axis=1, keepdims=True)
         return np.asarray((values >= best - _TIE * np.abs(best)).argmax(axis=1))
 
+    def quick_actions(self, states: Ints, beliefs: Floats, step: int) -> Ints:
+        """The actions alone, as a simulation needs them."""
+        return self.best_actions(states, beliefs, step, self.action_values(states, beliefs, step))
+
     def choose(self, situation: Situation) -> Ints:
         beliefs, step = situation.beliefs, situation.step
         assert beliefs is not None
@@ -58,7 +62,11 @@ class FlatPlanner(ABC):
         for origin, units in grouped(first):
             live = ~self.mdp.ended[origin + offsets]
             states, chances = (origin + offsets)[live], beliefs.probabilities[units][:, live]
-            actions[units] = self.best_actions(states, chances, step, self.action_values(states, chances, step))
+            # Episodes with the same history hold the same belief, and a projection finds them without sorting rows.
+            _, distinct, copies = np.unique(
+                chances @ np.random.default_rng(0).random(len(states)), return_index=True, return_inverse=True
+            )
+            actions[units] = self.quick_actions(states, chances[distinct], step)[copies]
         return self.model.action_space.split(actions)
 
     def advise(self, belief: Belief) -> Advice:

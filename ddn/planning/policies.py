@@ -18,6 +18,9 @@ from ddn.planning.pomdp.simple_bounds import blind_vectors
 from ddn.planning.pomdp.vectors import VectorSet, batches, look_ahead
 from ddn.simulation.policy import Situation
 
+# Multiply-adds for one decision.
+_DEAR_LOOKAHEAD = 1_000_000
+
 
 class StatePolicy(FlatPlanner):
     """Acts on the values that states would have if they were seen. With hidden state, that is QMDP."""
@@ -124,23 +127,41 @@ class VectorPolicy(VectorPlanner):
     def __init__(self, model: Model, space: BeliefSpace, vectors: Sequence[Vectors], method: str) -> None:
         super().__init__(model, space)
         self.vectors, self.method = vectors, method
-        self._sets: dict[Place, VectorSet] = {}
+        self._stored: dict[Place, VectorSet | None] = {}
+        self._blind_sets: dict[Place, VectorSet] = {}
         self._by_layer: dict[int, list[Vectors]] = {}
         for each in vectors:
             self._by_layer.setdefault(each.layer, []).append(each)
 
     def vectors_at(self, place: Place) -> VectorSet:
-        if place not in self._sets:
-            states = self.space.states[place.region]
-            parts = []
+        stored = self._stored_at(place)
+        if stored is None and place not in self._blind_sets:
+            values, actions = self._blind
+            self._blind_sets[place] = VectorSet(values[place.layer][:, self.space.states[place.region]], actions)
+        return stored or self._blind_sets[place]
+
+    def quick_actions(self, states: Ints, beliefs: Floats, step: int) -> Ints:
+        """Where looking ahead is dear, the best vector's own action, which the lower bound speaks of."""
+        place, located = self.space.locate(states, beliefs, step)
+        stored, branching = self._stored_at(place), self.space.branching(place)
+        if stored is None or stored.count * branching.width < _DEAR_LOOKAHEAD:
+            return super().quick_actions(states, beliefs, step)
+        actions = stored.actions[stored.best(located, self._effort)]
+        unfit = ~np.isin(actions, branching.actions)
+        if unfit.any():
+            actions[unfit] = super().quick_actions(states, beliefs[unfit], step)
+        return actions
+
+    def _stored_at(self, place: Place) -> VectorSet | None:
+        if place not in self._stored:
+            states, parts = self.space.states[place.region], []
             for each in self._by_layer.get(place.layer, []):
-                found = each.states.searchsorted(states).clip(max=len(each.states) - 1)
-                if np.array_equal(each.states[found], states):
-                    parts.append((each.values[:, found], each.actions))
-            if not parts:
-                parts = [(self._blind[0][place.layer][:, states], self._blind[1])]
-            self._sets[place] = VectorSet(*map(np.concatenate, zip(*parts, strict=True)))
-        return self._sets[place]
+                if each.states[0] <= states[0] and states[-1] <= each.states[-1] and len(states) <= len(each.states):
+                    found = each.states.searchsorted(states)
+                    if np.array_equal(each.states[found], states):
+                        parts.append((each.values[:, found], each.actions))
+            self._stored[place] = VectorSet(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+        return self._stored[place]
 
     @cached_property
     def _blind(self) -> tuple[list[Floats], Ints]:

@@ -11,6 +11,8 @@ from ddn.planning.pomdp.belief_space import BeliefSpace, Fan, Place
 from ddn.planning.pomdp.effort import Effort
 from ddn.planning.pomdp.vectors import Outlook, VectorSet, batches, grown, look_ahead
 
+_RIVALS = 8
+
 
 class WitnessedSet(VectorSet):
     """Each vector remembers the belief that it was made for, and whether it has been chosen lately."""
@@ -64,15 +66,17 @@ class Addition(NamedTuple):
 class LowerBound:
     def __init__(self, space: BeliefSpace, first_vectors: list[Floats], first_actions: Ints, effort: Effort) -> None:
         self.space, self.effort = space, effort
-        self._first_vectors, self._first_actions = first_vectors, first_actions
+        useful = map(_undominated, first_vectors)
+        self._first = [(values[kept], first_actions[kept]) for values, kept in zip(first_vectors, useful, strict=True)]
         self.sets: dict[Place, WitnessedSet] = {}
         self.least_gain = 0.0
 
     def at(self, place: Place) -> WitnessedSet:
         if place not in self.sets:
-            values = self._first_vectors[place.layer][:, self.space.states[place.region]]
+            values, actions = self._first[place.layer]
+            values = values[:, self.space.states[place.region]]
             useful = _undominated(values)
-            self.sets[place] = WitnessedSet(values[useful], self._first_actions[useful])
+            self.sets[place] = WitnessedSet(values[useful], actions[useful])
         return self.sets[place]
 
     @property
@@ -162,8 +166,9 @@ def _with_distinct_plans(outlook: Outlook, rows: Ints) -> Ints:
 
 
 def _undominated(values: Floats) -> Ints:
+    """Drop the vectors that one of the best few is nowhere below."""
     kept: list[int] = []
     for number in np.argsort(-values.sum(axis=1), kind="stable").tolist():
-        if not (values[kept] >= values[number]).all(axis=1).any():
+        if not any((values[other] >= values[number]).all() for other in kept[:_RIVALS]):
             kept.append(number)
     return np.array(kept)

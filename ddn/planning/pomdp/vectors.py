@@ -23,7 +23,6 @@ class VectorSet:
         self.count, self.size = 0, values.shape[1]
         # Shifting every vector alike changes no choice, and leaves float32 more digits for their differences.
         self._origin = values.max(axis=0)
-        self._scale = 1 / max(float(np.abs(values).max()), 1e-300)
         self._values, self._actions = np.empty((0, self.size)), np.empty(0, np.int64)
         self._scoring = np.empty((self.size, 0), np.float32)
         self.add(values, actions)
@@ -45,12 +44,13 @@ class VectorSet:
             scoring, self._scoring = self._scoring, np.empty((self.size, room), np.float32)
             self._scoring[:, :start] = scoring[:, :start]
         self._values[start:stop], self._actions[start:stop], self.count = values, actions, stop
-        self._scoring[:, start:stop] = ((values - self._origin) * self._scale).T
+        self._scoring[:, start:stop] = (values - self._origin).T
 
     def keep(self, kept: Ints) -> None:
         self.count = len(kept)
         self._values[: self.count], self._actions[: self.count] = self._values[kept], self._actions[kept]
-        self._scoring[:, : self.count] = self._scoring[:, kept]
+        self._origin = self.values.max(axis=0)
+        self._scoring[:, : self.count] = (self.values - self._origin).T
 
     def best(self, beliefs: Floats, effort: Effort) -> Ints:
         """For (n, states) beliefs, which need not sum to one, the best vector for each."""

@@ -1,0 +1,35 @@
+"""What the benchmarks share."""
+
+import multiprocessing
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def public_data(*parts):
+    path = DATA.joinpath(*parts)
+    if not path.exists():
+        sys.exit(f"Skipped: the public data (../shared/data/{'/'.join(parts)}) is absent.")
+    return path
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def print_header(*headings):
+    print()
+    print_row(*headings)
+    print("|" + "---|" * len(headings))
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

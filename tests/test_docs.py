@@ -1,0 +1,44 @@
+"""Runs the examples in the README and the manual, each page from top to bottom in an empty folder."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from ddn.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def run_commands(block, shows_output):
+    """In a `console` block, each line shown after a command must be in its output; `...` stands for a gap."""
+    for entry in re.split(r"^\$ ", block, flags=re.MULTILINE) if shows_output else block.splitlines():
+        command, _, shown = entry.partition("\n")
+        if not command.startswith("ddn "):
+            continue
+        command, _, target = command.partition(" > ")
+        result = CliRunner().invoke(main, shlex.split(command, comments=True)[1:], catch_exceptions=False)
+        assert result.exit_code == (2 if shown.startswith("Error") else 0), f"{command}\n{result.output}"
+        for line in set(shown.splitlines()) - {"", "..."}:
+            assert line in result.output, f"{command}\n{result.output}"
+        if target:
+            Path(target.split()[0]).write_text(result.stdout)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run_and_the_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {}
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", text)):
+        assert (page.parent / target).exists(), target
+    for language, title, block in BLOCK.findall(text):
+        if title:
+            Path(title).write_text(block)
+        elif language == "python":
+            exec(compile(block, str(page), "exec"), names)
+        elif language in ("sh", "console"):
+            run_commands(block, shows_output=language == "console")
