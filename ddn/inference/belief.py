@@ -44,11 +44,7 @@ class Beliefs(ABC):
     step: int
     uncertain: tuple[str, ...]  # the hidden variables, and any observed one that some unit has not seen
     known: Ints  # (units, observed variables); BLANK for an uncertain one
-
-    @property
-    def exact(self) -> bool:
-        """Whether every step so far was exact."""
-        return True
+    exact: bool  # whether every step so far was
 
     @abstractmethod
     def take(self, units: Ints | Bools) -> Self: ...

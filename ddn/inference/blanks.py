@@ -6,7 +6,7 @@ import numpy as np
 
 from ddn.arrays import Ints
 from ddn.inference.belief import BLANK, Beliefs, places_in
-from ddn.inference.engine import Move, phase_of
+from ddn.inference.engine import Move
 from ddn.inference.log import Log
 from ddn.model.factored import Model
 from ddn.model.table import Table
@@ -26,7 +26,7 @@ def filled_in(beliefs: Beliefs, rows: Log, move: Move) -> Log:
 
     def column_of(axis: str) -> Ints:
         if axis == STEP:
-            return np.full(len(rows), phase_of(model, beliefs.step, move))
+            return np.full(len(rows), model.phase(move.table_step(beliefs.step)))
         if axis in places.decisions:
             return rows.actions[:, places.decisions[axis]]
         if base_name(axis) not in places.readables:

@@ -9,7 +9,6 @@ from ddn.arrays import Floats
 from ddn.inference.belief import BLANK, Beliefs, JointBeliefs
 from ddn.inference.log import Log
 from ddn.model.factored import Model
-from ddn.model.variables import next_name
 
 
 class Move(Enum):
@@ -19,12 +18,16 @@ class Move(Enum):
     ADVANCE = auto()  # it moves on, which shows that it was no ending
     STAY = auto()
 
+    def table_step(self, step: int) -> int:
+        """Whose tables apply to a belief at `step`. Readings on their own belong to the step just taken."""
+        return step if self is Move.ADVANCE else max(step - 1, 0)
+
 
 class Impossible(Exception):
-    """A unit's row has no chance. `Filter` turns this into a message."""
+    """A unit's row has no chance or, if that is not `certain`, none that a sample found. `Filter` words the message."""
 
-    def __init__(self, unit: int) -> None:
-        self.unit = unit
+    def __init__(self, unit: int, certain: bool = True) -> None:
+        self.unit, self.certain = unit, certain
 
 
 class Engine(Protocol):
@@ -39,14 +42,4 @@ class Engine(Protocol):
 def nothing(model: Model, units: int) -> Beliefs:
     """What Move.BEGIN starts from."""
     known = np.full((units, len(model.observed)), BLANK, np.int32)
-    return JointBeliefs(model, 0, (), known, np.ones((units, 1)), np.zeros(units, bool))
-
-
-def phase_of(model: Model, step: int, move: Move) -> int:
-    """Readings on their own belong to the step that has just been taken."""
-    return model.phase(step if move is Move.ADVANCE else max(step - 1, 0))
-
-
-def seen_name(name: str) -> str:
-    """The context that holds a variable's reading. No variable's name can start like this."""
-    return next_name(next_name(name))
+    return JointBeliefs(model, 0, (), known, True, np.ones((units, 1)), np.zeros(units, bool))

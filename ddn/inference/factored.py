@@ -29,6 +29,12 @@ class Blocks:
         return as_probabilities(self.weights, self.in_logs)
 
     @cached_property
+    def logs(self) -> Floats:
+        logs = self.weights.copy()
+        logs[~self.in_logs] = logs_of(logs[~self.in_logs])
+        return logs
+
+    @cached_property
     def log_cause(self) -> Floats:
         """(units, tables, joint values of cause): the log of each table, summed over its own variables."""
         sums = logs_of(self.probabilities.sum(axis=2))
@@ -52,11 +58,6 @@ class FactoredBeliefs(Beliefs):
 
     blocks: tuple[Blocks, ...]
     unseen: frozenset[str]  # the observed variables that have joined parts by being blank
-    projected: bool  # whether some correlation has been dropped
-
-    @property
-    def exact(self) -> bool:
-        return not self.projected
 
     def take(self, units: Ints | Bools) -> Self:
         blocks = (replace(each, weights=each.weights[units], in_logs=each.in_logs[units]) for each in self.blocks)
@@ -88,6 +89,15 @@ class FactoredBeliefs(Beliefs):
     @cached_property
     def _cause_with(self) -> dict[str, Names]:
         return {name: cause for cause in self.log_causes for name in cause}
+
+    def log_product(self, own: Names, cause: Names) -> Floats | None:
+        """The log of the table over just these variables, if there is one; with no `own`, of the cause's product."""
+        if not own:
+            return self.log_causes[cause][:, None] if cause in self.log_causes else None
+        blocks, table = self._homes.get(own[0], (None, 0))
+        if blocks is None or (blocks.own[table], blocks.causes[table]) != (own, cause):
+            return None
+        return blocks.logs[:, table]
 
     def marginals(self, names: Sequence[str]) -> Floats:
         by_name: dict[str, Floats] = {}
@@ -146,16 +156,27 @@ class FactoredBeliefs(Beliefs):
         return tuple(self.variable(name).size for name in names)
 
 
+def log_table(beliefs: Beliefs, own: Names, cause: Names) -> Floats:
+    """(units, joint values of own, joint values of cause): the logs of the distribution of `own` given `cause`,
+    or with no `own`, of the cause's. A table that is already held keeps chances too small for a float."""
+    held = beliefs.log_product(own, cause) if isinstance(beliefs, FactoredBeliefs) else None
+    if held is None:
+        cells = (math.prod(beliefs.variable(name).size for name in names) for names in (own, cause))
+        held = logs_of(beliefs.joint((*own, *cause))).reshape(len(beliefs), *cells)
+    axis = 1 if own else 2
+    return held - np.expand_dims(finite(log_sum(held, axis)), axis)
+
+
 def blocks_from(beliefs: Beliefs, own: tuple[Names, ...], causes: tuple[Names, ...], roots: Sequence[bool]) -> Blocks:
     """Like tables from beliefs in any form. One table of each cause, its root, holds the cause's own chances."""
     shape, tables = tuple(beliefs.variable(name).size for name in own[0]), []
     for names, cause, is_root in zip(own, causes, roots, strict=True):
-        table = beliefs.joint((*names, *cause)).reshape(len(beliefs), math.prod(shape), -1)
-        if not is_root:
-            sums = table.sum(axis=1, keepdims=True)
-            table = table / np.where(sums > 0, sums, 1)
-        tables.append(table / table.sum(axis=(1, 2), keepdims=True))
-    return Blocks(own, causes, shape, np.stack(tables, axis=1), np.zeros((len(beliefs), len(own)), bool))
+        chances = log_table(beliefs, (), cause)
+        table = log_table(beliefs, names, cause) if names else np.zeros_like(chances)
+        tables.append(table + chances if is_root else table)
+    logs = np.stack(tables, axis=1)
+    logs -= log_sum(log_sum(logs, axis=3), axis=2)[:, :, None, None]
+    return Blocks(own, causes, shape, logs, np.ones(logs.shape[:2], bool))
 
 
 def _positions(cells: Ints, shape: tuple[int, ...]) -> Ints:

@@ -12,7 +12,7 @@ from ddn.errors import EvidenceError, located, unknown
 from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, labelled, one_hot, places_in
 from ddn.inference.engine import Impossible, Move, nothing
 from ddn.inference.log import Log, one_row
-from ddn.inference.methods import engine_for
+from ddn.inference.methods import Choice, engine_for
 from ddn.inference.readings import PossibleReadings
 from ddn.inference.stepper import Stepper
 from ddn.model.factored import Compilable, Model
@@ -76,11 +76,22 @@ class Filter:
     An action is `{decision: option}`; a decision left out takes its default. Readings are `{name: value}`
     for sensors and observed variables; one left out or None carries no information. In place of a value, a
     list or dict of likelihoods is soft evidence, which a hidden variable takes too.
+
+    The method `auto` is exact whenever that is affordable. `exact` refuses what it cannot do exactly, `clusters`
+    is Boyen-Koller, with at most `cluster_cells` joint values in a cluster, and `particles` samples from `seed`.
     """
 
-    def __init__(self, network: Compilable, method: str = "auto") -> None:
+    def __init__(
+        self,
+        network: Compilable,
+        method: str = "auto",
+        *,
+        particles: int | None = None,
+        cluster_cells: int | None = None,
+        seed: int = 0,
+    ) -> None:
         self.model = network.compile()
-        self._engine = engine_for(self.model, method)
+        self._engine = engine_for(self.model, Choice(method, particles, cluster_cells, seed))
         self.method: str = self._engine.method  # in words, for people
         self.exact: bool = self._engine.exact
         self.cells: int = self._engine.cells  # how many numbers one unit's belief holds, for sizing batches
@@ -147,7 +158,9 @@ class Filter:
         try:
             return self._engine.step(beliefs, rows, move)
         except Impossible as impossible:
-            unit = np.array([impossible.unit])
+            unit, certain = np.array([impossible.unit]), impossible.certain
+        if not certain:
+            raise EvidenceError("no particle fits these readings; check them, or use more particles")
         self._explain(beliefs.take(unit), rows.rows(unit), move)
 
     def _run(self, log: Log, belief: Belief | None) -> FilteredLog:
@@ -166,7 +179,7 @@ class Filter:
     def _run_joint(self, stepper: Stepper, log: Log, belief: Belief) -> FilteredLog:
         """The whole log within the kernel, since a small model's step takes less time than a call."""
         beliefs: JointBeliefs = stepper.adopt(belief.batch)
-        uncertain, log_likelihoods, marginals, done = stepper.uncertain_after(log), [], [], 0
+        uncertain, log_likelihoods, marginals, done = stepper.tables.uncertain_after(log), [], [], 0
         while done < len(log):
             # The first row may change which variables are uncertain; the rest then run in one go.
             move = Move.STAY if log.has_start and not done else Move.ADVANCE
@@ -177,8 +190,8 @@ class Filter:
             failed = refused if outcome.impossible_row < 0 else outcome.impossible_row
             if failed < count:
                 self._explain_row(log, done + failed, belief)
-            step = beliefs.step + count * (move is Move.ADVANCE)
-            beliefs = stepper.after(outcome, step, uncertain, rows.readings[-1:])
+            steps = count * (move is Move.ADVANCE)
+            beliefs = stepper.after(beliefs, outcome, steps, uncertain, rows.readings[-1:])
             log_likelihoods.append(outcome.log_likelihoods)
             marginals.append(outcome.marginals)
             done += count

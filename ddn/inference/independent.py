@@ -13,6 +13,7 @@ from ddn.inference.belief import BLANK, Beliefs, JointBeliefs, places_in
 from ddn.inference.engine import Impossible, Move
 from ddn.inference.factored import Blocks, FactoredBeliefs, Names, blocks_from
 from ddn.inference.log import Log
+from ddn.inference.step_tables import uncertain_in
 from ddn.inference.stepper import Stepper
 from ddn.model.factored import Model
 from ddn.model.parts import Part, PartModels, total_cells
@@ -44,7 +45,7 @@ class PartsEngine:
             log_likelihoods += gained
         step = beliefs.step + (move is Move.ADVANCE)
         result = FactoredBeliefs(
-            self.model, step, uncertain_in(self.model, known), known, tuple(blocks), self.unseen, not beliefs.exact
+            self.model, step, uncertain_in(self.model, known), known, beliefs.exact, tuple(blocks), self.unseen
         )
         for unit in np.flatnonzero(result.log_total == -np.inf)[:1]:
             raise Impossible(int(unit))
@@ -57,7 +58,7 @@ class PartsEngine:
             return beliefs
         blocks = (blocks_from(beliefs, *each, group.roots) for each, group in zip(layout, self._groups, strict=True))
         return FactoredBeliefs(
-            self.model, beliefs.step, beliefs.uncertain, beliefs.known, tuple(blocks), self.unseen, not beliefs.exact
+            self.model, beliefs.step, beliefs.uncertain, beliefs.known, beliefs.exact, tuple(blocks), self.unseen
         )
 
 
@@ -102,11 +103,11 @@ class _LikeParts:
             readings[:, column] = np.maximum(readings[:, column], 0)
             seen[:, column] = np.where(seen[:, column] == BLANK, readings[:, column], seen[:, column])
         if blocks is None:
-            before = JointBeliefs(self.model, 0, (), seen, np.ones((count, 1)), np.zeros(count, bool))
+            before = JointBeliefs(self.model, 0, (), seen, True, np.ones((count, 1)), np.zeros(count, bool))
         else:
             weights = blocks.weights.reshape(count, blocks.weights.shape[2] * blocks.weights.shape[3])
             axes = (*blocks.own[0], *cause)
-            before = JointBeliefs(self.model, beliefs.step, axes, seen, weights, blocks.in_logs.ravel())
+            before = JointBeliefs(self.model, beliefs.step, axes, seen, True, weights, blocks.in_logs.ravel())
         local = Log(self.model, self._spread(rows.actions, self._decisions), readings, self._likelihoods(rows))
         try:
             after, log_likelihoods = self._stepper.step(before, local, move)
@@ -141,8 +142,3 @@ class _LikeParts:
                     spread[name] = np.ones((len(rows) * self._copies, likelihoods.shape[1]))
                 spread[name][copy :: self._copies] = likelihoods
         return spread
-
-
-def uncertain_in(model: Model, known: Ints) -> Names:
-    blank = {model.observed[column].name for column in np.flatnonzero((known == BLANK).any(axis=0))}
-    return tuple(state.name for state in model.states if not state.observed or state.name in blank)

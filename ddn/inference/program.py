@@ -15,8 +15,9 @@ import numpy as np
 from ddn.arrays import Bools, Floats, Ints, grid_offsets, strides_of
 from ddn.errors import TooLargeError
 from ddn.inference import kernel
-from ddn.inference.belief import MOST_BELIEF_CELLS
+from ddn.inference.belief import MOST_BELIEF_CELLS, amount
 from ddn.model.table import Table
+from ddn.model.variables import base_name
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Program:
         self._parts: list[list[Ints]] = [[np.zeros((0, width), np.int64)] for width in (2, 2, 2, 3)]
         self._weight_parts: list[Floats] = [np.zeros(0)]
         self._counts = [0, 0, 0, 0]
-        steps = self._order(list(factors), list(inputs), set(outputs))
+        steps = self._order(list(factors), list(inputs), list(outputs))
         operations = [self._lay_out(*step) for step in steps]
         operations.append(self._header())
         self._arrays = (np.array(operations, np.int64), *map(np.concatenate, self._parts))
@@ -98,31 +99,39 @@ class Program:
         return {axis for axis in factor.table.axes if axis not in self._columns}
 
     def _order(
-        self, factors: list[Factor], axes: list[str], outputs: set[str]
+        self, factors: list[Factor], axes: list[str], outputs: list[str]
     ) -> list[tuple[Factor, list[str], list[str]]]:
         """Greedily, the factor that leaves the smallest tensor; each with its axes before and after."""
-        # A factor that may be skipped must leave the axes as they are, so those go last, on the outputs.
-        optional = [factor for factor in factors if factor.unless_blank]
+        # A factor that may be skipped must leave the axes as they are. Those on the outputs go last, where the
+        # tensor is small, and any other as soon as its axes are there.
+        last = [factor for factor in factors if factor.unless_blank and self._free(factor) <= set(outputs)]
+        early = [factor for factor in factors if factor.unless_blank and not self._free(factor) <= set(outputs)]
         waiting = [factor for factor in factors if not factor.unless_blank]
-        used = outputs.union(*map(self._free, waiting))
-        waiting += [Factor(Table.from_dense((axis,), np.ones(self._sizes[axis]))) for axis in axes if axis not in used]
         free = [self._free(factor) for factor in waiting]
-        uses = Counter(axis for each in (*free, outputs) for axis in each)
+        uses = Counter(axis for each in (*free, *map(self._free, early), outputs) for axis in each)
+        layout = [*outputs, *(axis for axis in self._sizes if axis not in outputs)]
         steps = []
-        while waiting:
+        assert uses.keys() <= set(axes).union(*free), "an axis that nothing brings in"
+        while waiting or early or axes != outputs:
+            if ready := next((factor for factor in early if self._free(factor) <= set(axes)), None):
+                early.remove(ready)
+                uses.subtract(self._free(ready))
+                steps.append((ready, axes, axes))
+                continue
+            if not waiting:
+                waiting, free = [Factor(Table.from_dense((), np.ones(())))], [set()]
             results = [{axis for axis in each.union(axes) if uses[axis] > (axis in each)} for each in free]
             best = min(range(len(waiting)), key=lambda number: self._volume(results[number]))
             if self._volume(results[best]) > MOST_BELIEF_CELLS:
                 raise TooLargeError(
-                    f"the exact filter needs a table of {self._volume(results[best]):,} cells at "
-                    f"{waiting[best].table.axes[-1]}, and the limit is {MOST_BELIEF_CELLS:,}; "
-                    "use fewer hidden variables, or filter independent parts as separate models"
+                    f"the coupling at {base_name(waiting[best].table.axes[-1])} needs a table of "
+                    f"{amount(self._volume(results[best]))} cells, and the limit is {MOST_BELIEF_CELLS:,}"
                 )
             uses.subtract(free.pop(best))
-            after = [axis for axis in self._sizes if axis in results[best]]
+            after = [axis for axis in (self._sizes if len(waiting) > 1 else layout) if axis in results[best]]
             steps.append((waiting.pop(best), axes, after))
             axes = after
-        return steps + [(factor, axes, axes) for factor in optional]
+        return steps + [(factor, axes, axes) for factor in last]
 
     def _header(self) -> list[int]:
         header = [0] * kernel.FIELDS
@@ -143,12 +152,13 @@ class Program:
         slice_of_cell = offsets(slices)
         order = np.argsort(slice_of_cell, kind="stable")
         keys, starts = np.unique(slice_of_cell[order], return_index=True)
+        writes |= dict.fromkeys(reads.keys() - writes.keys(), 0)
         run, rest = self._untouched([axis for axis in before if axis not in table.axes], reads, writes)
         parts = (
             np.array([(self._columns[axis], stride) for axis, stride in slices.items()], np.int64).reshape(-1, 2),
             np.column_stack([np.append(keys, -1), np.append(starts, len(order)) + self._counts[3]]),
             rest,
-            np.column_stack([offsets(reads), offsets(writes), table.outcomes])[order],
+            np.column_stack([offsets(reads), offsets(writes), table.keys % (table.shape or (1,))[-1]])[order],
         )
         for number, part in enumerate(parts):
             self._parts[number].append(part)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.inference.belief import Beliefs, as_probabilities, labelled, places_in
-from ddn.inference.engine import Move, phase_of
+from ddn.inference.engine import Move
 from ddn.inference.program import Factor, Program
 from ddn.model.factored import Sensor
 from ddn.model.variables import STEP, Space, Variable, base_name, next_name
@@ -43,7 +43,7 @@ class PossibleReadings(Mapping[str, dict[str, float]]):
         shown = [each.name for each in variables if not isinstance(each, Sensor)]
         parents = {base_name(axis) for each in sensors for axis in each.reading.parents}
         context = {name: self._options[column] for name, column in places.decisions.items()}
-        context[STEP] = phase_of(model, belief.step, Move.STAY)
+        context[STEP] = model.phase(Move.STAY.table_step(belief.step))
         names = [each.name for each in model.states if each.name in parents or each.name in shown]
         for name in set(names) - {*belief.uncertain, *shown}:
             context[next_name(name)] = int(belief.known[0, places.readables[name]])

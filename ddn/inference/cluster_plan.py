@@ -1,0 +1,199 @@
+"""One step over clusters, laid out as programs and the messages between them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ddn.arrays import Ints, grid_offsets, strides_of
+from ddn.errors import TooLargeError, listed
+from ddn.inference.belief import amount
+from ddn.inference.clustering import Cluster
+from ddn.inference.engine import Move
+from ddn.inference.factored import Names
+from ddn.inference.program import Factor, Program
+from ddn.inference.step_tables import StepTables
+from ddn.model.parts import TableContents
+from ddn.model.variables import base_name, next_name
+
+MOST_CLUSTER_CELLS = 2_000_000
+
+
+@dataclass(eq=False)
+class _Site:
+    """A cluster, or a node between clusters, with its factors."""
+
+    name: str
+    before: Cluster | None = None
+    after: Cluster | None = None
+    factors: list[Factor] = field(default_factory=list)
+    # For each set of axes that it shares, its incoming messages. Message k and message k ^ 1 cross the same edge.
+    borders: dict[Names, list[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Border:
+    program: Program  # gives the distribution of the shared axes
+    spread: Ints  # for each cell of the site's input, the cell of a message that applies to it
+    cells: int
+    incoming: Ints  # (sites, messages), among the messages of this many cells
+
+
+@dataclass(frozen=True)
+class LikeSites:
+    """Sites that differ only in their names, and so share their programs."""
+
+    before: list[Cluster]  # empty if they have no belief to start from
+    after: list[Cluster]  # empty if they have none to leave
+    cells: int  # of the input, which has the belief's axes and then those of the borders
+    borders: list[Border]
+    program: Program  # gives the new belief
+    columns: Ints  # (sites, their columns of the context)
+    soft_columns: Ints
+
+
+class ClusterPlan:
+    def __init__(
+        self, tables: StepTables, hidden: Sequence[Cluster], move: Move, before: Names, after: Names, soft: Names
+    ) -> None:
+        self._sizes, self._contents = tables.sizes, TableContents()
+        self._columns = tables.columns(set(before), set(after))
+        self._rank = {axis: rank for rank, axis in enumerate(tables.sizes)}
+        self.message_counts: dict[int, int] = {}  # by their cells
+        sites = self._sites(tables, hidden, move, set(before), set(after), soft)
+        self._connect(sites)
+        alike: dict[object, list[tuple[_Site, list[str]]]] = {}
+        for site in sites:
+            likeness, axes = self._likeness(site)
+            alike.setdefault(likeness, []).append((site, axes))
+        self.groups = [self._group(members) for members in alike.values()]
+
+    def _sites(
+        self, tables: StepTables, hidden: Sequence[Cluster], move: Move, before: set[str], after: set[str], soft: Names
+    ) -> list[_Site]:
+        homes: dict[str, _Site] = {}
+        for cluster in hidden:
+            site = _Site(cluster.variables[0], None if move is Move.BEGIN else cluster, cluster)
+            homes |= dict.fromkeys(cluster.variables, site)
+        ordinary = {name for cluster in hidden for name in cluster.own}
+        for name in (state.name for state in tables.model.observed if state.name in before or state.name in after):
+            alone = Cluster((name,))
+            homes[name] = _Site(name, alone if name in before else None, alone if name in after else None)
+        by_node: dict[str, list[Factor]] = {}
+        for node, factor in tables.factors(move, after, soft):
+            by_node.setdefault(node, []).append(factor)
+        for node, factors in by_node.items():
+            if node not in homes:
+                touched = {homes[base_name(axis)] for axis in self._free(factors) if base_name(axis) in ordinary}
+                homes[node] = touched.pop() if len(touched) == 1 else _Site(node)
+            homes[node].factors += factors
+        self._homes = homes
+        return list(dict.fromkeys(homes.values()))
+
+    def _connect(self, sites: Sequence[_Site]) -> None:
+        """Each axis links the site that owns it with every other that uses it."""
+        numbers = {site: number for number, site in enumerate(sites)}
+        edges: dict[tuple[int, int], set[str]] = {}
+        for site in sites:
+            for axis in (*self._free(site.factors), *_axes_before(site), *_axes_after(site)):
+                if (owner := self._homes[base_name(axis)]) is not site:
+                    first, second = sorted((numbers[site], numbers[owner]))
+                    edges.setdefault((first, second), set()).add(axis)
+        for ends, shared in edges.items():
+            axes = tuple(sorted(shared, key=self._rank.__getitem__))
+            for end in ends:
+                count = self.message_counts.get(self._cells(axes), 0)
+                sites[end].borders.setdefault(axes, []).append(count)
+                self.message_counts[self._cells(axes)] = count + 1
+
+    def _free(self, factors: Sequence[Factor]) -> list[str]:
+        """The axes of state variables that are not known."""
+        axes = (axis for factor in factors for axis in factor.table.axes)
+        return [axis for axis in axes if axis not in self._columns and next_name(base_name(axis)) in self._sizes]
+
+    def _cells(self, axes: Sequence[str]) -> int:
+        return math.prod(self._sizes[axis] for axis in axes)
+
+    def _inputs(self, site: _Site) -> list[str]:
+        shared = sorted({axis for axes in site.borders for axis in axes}, key=self._rank.__getitem__)
+        return list(dict.fromkeys([*_axes_before(site), *shared]))
+
+    def _likeness(self, site: _Site) -> tuple[object, list[str]]:
+        """A description free of names, and the names that it leaves out."""
+        places: dict[str, int] = {}
+
+        def placed(axes: Sequence[str]) -> tuple[tuple[int, int, bool], ...]:
+            numbered = ((axis, places.setdefault(axis, len(places))) for axis in axes)
+            return tuple((place, self._sizes.get(axis, 0), axis in self._columns) for axis, place in numbered)
+
+        likeness = (
+            [each and (len(each.own), len(each.cause)) for each in (site.before, site.after)],
+            placed(self._inputs(site)),
+            placed(_axes_after(site)),
+            [(placed(axes), len(incoming)) for axes, incoming in site.borders.items()],
+            [
+                (self._contents.number(each.table), placed(each.table.axes), bool(each.unless_blank), each.soft >= 0)
+                for each in site.factors
+            ],
+        )
+        return repr(likeness), list(places)
+
+    def _group(self, members: Sequence[tuple[_Site, list[str]]]) -> LikeSites:
+        sites, (first, axes) = [site for site, _ in members], members[0]
+        inputs, known = self._inputs(first), [place for place, axis in enumerate(axes) if axis in self._columns]
+        if self._cells(inputs) > MOST_CLUSTER_CELLS:
+            raise TooLargeError(
+                f"{first.name} ties together {listed(dict.fromkeys(map(base_name, inputs)), 6)}, which have "
+                f"{amount(self._cells(inputs))} joint values, and a cluster's limit is {MOST_CLUSTER_CELLS:,}"
+            )
+        factors, width = [], 0
+        for factor in first.factors:
+            factors.append(replace(factor, soft=width) if factor.soft >= 0 else factor)
+            width += factor.table.shape[-1] if factor.soft >= 0 else 0
+        columns = {axes[place]: column for column, place in enumerate(known)}
+
+        def program(outputs: Sequence[str]) -> Program:
+            sizes = {axis: self._sizes[axis] for axis in axes if axis not in columns}
+            return Program(factors, sizes, inputs, outputs, columns)
+
+        borders = [
+            Border(
+                program(shared),
+                _spread(shared, inputs, self._sizes),
+                self._cells(shared),
+                np.array([list(site.borders.values())[number] for site in sites]),
+            )
+            for number, shared in enumerate(first.borders)
+        ]
+        soft = [
+            [
+                column
+                for each in site.factors
+                if each.soft >= 0
+                for column in each.soft + np.arange(each.table.shape[-1])
+            ]
+            for site in sites
+        ]
+        return LikeSites(
+            [site.before for site in sites if site.before],
+            [site.after for site in sites if site.after],
+            self._cells(inputs),
+            borders,
+            program(_axes_after(first)),
+            np.array([[self._columns[names[place]] for place in known] for _, names in members], np.intp),
+            np.array(soft, np.intp),
+        )
+
+
+def _axes_before(site: _Site) -> Names:
+    return (*site.before.own, *site.before.cause) if site.before else ()
+
+
+def _axes_after(site: _Site) -> Names:
+    return tuple(map(next_name, (*site.after.own, *site.after.cause))) if site.after else ()
+
+
+def _spread(shared: Names, inputs: Sequence[str], sizes: Mapping[str, int]) -> Ints:
+    strides = dict(zip(shared, strides_of(tuple(sizes[axis] for axis in shared)), strict=True))
+    return grid_offsets([sizes[axis] for axis in inputs], [strides.get(axis, 0) for axis in inputs])

@@ -1,0 +1,134 @@
+"""The Boyen-Koller filter: take a step from a product of clusters, and keep only each cluster's own distribution.
+
+The step is belief propagation between the clusters. Where they form a tree it converges to the exact step, so the
+projection is the only error; where they form loops it is approximate too. Everything here is held as logs.
+"""
+
+import math
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.inference.belief import Beliefs
+from ddn.inference.blanks import filled_in
+from ddn.inference.cluster_plan import ClusterPlan, LikeSites
+from ddn.inference.clustering import Cluster, choose_clusters
+from ddn.inference.engine import Impossible, Move
+from ddn.inference.factored import Blocks, FactoredBeliefs, Names, finite, log_sum, log_table, logs_of
+from ddn.inference.log import Log
+from ddn.inference.program import Program
+from ddn.inference.step_tables import StepTables, known_after, scaled_likelihoods
+from ddn.model.factored import Model
+
+DEFAULT_CLUSTER_CELLS = 1024
+_MOST_SWEEPS = 50
+_SETTLED = 1e-4  # the largest change in the log of a message at which sweeps stop
+_PLANS_KEPT = 16
+
+
+class ClusterEngine:
+    exact = False
+
+    def __init__(self, model: Model, cluster_cells: int = DEFAULT_CLUSTER_CELLS) -> None:
+        self.model, self._tables = model, StepTables(model)
+        self.clusters = choose_clusters(model, cluster_cells)
+        self._plans: dict[tuple[object, ...], ClusterPlan] = {}
+        usual = self._plan(Move.ADVANCE, self._tables.hidden, self._tables.hidden, ())
+        self._plan(Move.BEGIN, (), self._tables.hidden, ())
+        self.cells = sum(group.cells * len(group.columns) for group in usual.groups)
+        count = len(self.clusters)
+        self.method = f"Boyen-Koller, on {count:,} cluster{'s' * (count != 1)}"
+
+    def step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[FactoredBeliefs, Floats]:
+        rows = filled_in(beliefs, rows, move)
+        uncertain = self._tables.uncertain_after(rows)
+        plan = self._plan(move, beliefs.uncertain, uncertain, tuple(rows.likelihoods))
+        context, (soft, scale) = (
+            self._tables.context(beliefs, rows, move),
+            scaled_likelihoods(rows.likelihoods, len(rows)),
+        )
+        batches = [_Batch(group, beliefs, context, soft) for group in plan.groups]
+        messages = _propagated(batches, plan.message_counts, len(rows))
+        # The Bethe formula: every site's total, less every edge's, which both of its ends have counted.
+        log_likelihoods, blocks = np.zeros(len(rows)) + scale, []
+        for batch in batches:
+            tables, totals = batch.run(batch.sites.program, batch.input(messages))
+            log_likelihoods += totals.sum(axis=1)
+            if batch.sites.after:
+                blocks.append(self._blocks(batch.sites.after, tables))
+        for logs in messages.values():
+            log_likelihoods -= log_sum(logs[:, ::2] + logs[:, 1::2], axis=2).sum(axis=1)
+        step, known = beliefs.step + (move is Move.ADVANCE), known_after(self.model, rows.readings)
+        after = FactoredBeliefs(self.model, step, uncertain, known, False, tuple(blocks), frozenset())
+        for unit in np.flatnonzero(~np.isfinite(log_likelihoods + after.log_total))[:1]:
+            raise Impossible(int(unit))
+        return after, log_likelihoods
+
+    def _plan(self, move: Move, before: Names, after: Names, soft: Names) -> ClusterPlan:
+        key = (move, before, after, soft)
+        plan = self._plans.pop(key, None) or ClusterPlan(self._tables, self.clusters, move, before, after, soft)
+        self._plans = dict([*self._plans.items(), (key, plan)][-_PLANS_KEPT:])
+        return plan
+
+    def _blocks(self, clusters: list[Cluster], tables: Floats) -> Blocks:
+        shape = tuple(self._tables.sizes[name] for name in clusters[0].own)
+        tables = tables.reshape(*tables.shape[:2], math.prod(shape), tables.shape[2] // math.prod(shape))
+        if shape and clusters[0].cause:
+            tables = tables - finite(log_sum(tables, axis=2))[:, :, None]
+            tables -= log_sum(log_sum(tables, axis=3), axis=2)[:, :, None, None]
+        own, causes = tuple(each.own for each in clusters), tuple(each.cause for each in clusters)
+        return Blocks(own, causes, shape, tables, np.ones(tables.shape[:2], bool))
+
+
+class _Batch:
+    """Like sites, for every unit, in one step."""
+
+    def __init__(self, sites: LikeSites, beliefs: Beliefs, context: Ints, soft: Floats) -> None:
+        self.sites, self._shape = sites, (len(beliefs), len(sites.columns))
+        count = math.prod(self._shape)
+        self._context = context.take(sites.columns, axis=1).reshape(count, sites.columns.shape[1])
+        self._soft = soft.take(sites.soft_columns, axis=1).reshape(count, sites.soft_columns.shape[1])
+        self._prior: Floats = np.zeros((*self._shape, 1))
+        if sites.before:
+            tables = np.stack([log_table(beliefs, each.own, each.cause) for each in sites.before], axis=1)
+            self._prior = tables.reshape(*self._shape, tables.shape[2] * tables.shape[3])
+
+    def input(self, messages: dict[int, Floats]) -> Floats:
+        logs = np.repeat(self._prior, self.sites.cells // self._prior.shape[2], axis=2)
+        for border in self.sites.borders:
+            logs += messages[border.cells][:, border.incoming].sum(axis=2).take(border.spread, axis=2)
+        return logs
+
+    def run(self, program: Program, logs: Floats) -> tuple[Floats, Floats]:
+        """(units, sites, cells) normalised results, and (units, sites) totals."""
+        count, peaks = len(self._context), finite(logs.max(axis=2, keepdims=True))
+        scaled = (logs - peaks).reshape(count, logs.shape[2])
+        outcome = program.run(scaled, np.ones(count, bool), np.arange(count + 1), self._context, self._soft)
+        if outcome.impossible_row >= 0:
+            raise Impossible(outcome.impossible_row // self._shape[1])
+        results = outcome.beliefs
+        results[~outcome.in_logs] = logs_of(results[~outcome.in_logs])
+        totals = outcome.log_likelihoods.reshape(self._shape) + peaks[:, :, 0]
+        return results.reshape(*self._shape, results.shape[1]), totals
+
+
+def _propagated(batches: list[_Batch], counts: dict[int, int], units: int) -> dict[int, Floats]:
+    """The messages, (units, messages, cells) by their cells. Each unit stops on its own, whatever its batch."""
+    messages: dict[int, Floats] = {cells: np.zeros((units, count, cells)) for cells, count in counts.items()}
+    busy = np.ones(units, bool)
+    for _ in range(_MOST_SWEEPS):
+        moved = np.zeros(units, bool)
+        for batch in (each for each in batches if each.sites.borders):
+            logs, sent = batch.input(messages), []
+            for border in batch.sites.borders:
+                outgoing = batch.run(border.program, logs)[0][:, :, None]
+                outgoing = outgoing - finite(messages[border.cells][:, border.incoming])
+                sent.append(outgoing - outgoing.max(axis=3, keepdims=True))
+            for border, outgoing in zip(batch.sites.borders, sent, strict=True):
+                earlier = messages[border.cells][:, border.incoming ^ 1]
+                moved |= ~np.isclose(outgoing, earlier, rtol=0, atol=_SETTLED).all(axis=(1, 2, 3))
+                messages[border.cells][:, border.incoming ^ 1] = np.where(busy[:, None, None, None], outgoing, earlier)
+        busy &= moved
+        if not busy.any():
+            break
+    return messages

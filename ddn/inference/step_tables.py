@@ -1,0 +1,127 @@
+"""One step of a model as factors to multiply, and as the context that picks their slices."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.inference.belief import BLANK, Beliefs
+from ddn.inference.engine import Move
+from ddn.inference.log import Log
+from ddn.inference.program import Factor
+from ddn.model.factored import Model
+from ddn.model.parts import identity
+from ddn.model.table import Table
+from ddn.model.variables import STEP, next_name
+
+
+class StepTables:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.hidden = tuple(state.name for state in model.hidden)
+        self.sizes = {name: state.size for state in model.states for name in (state.name, next_name(state.name))}
+        self.sizes |= {sensor.name: sensor.size for sensor in model.emitters}
+        self._phase_starts = np.array(model.phase_starts)
+        # The context's columns: decisions, readings, the observed variables before the step, the phase.
+        self._first_reading = len(model.decisions)
+        self._first_known = self._first_reading + len(model.readables)
+
+    def uncertain_after(self, rows: Log) -> tuple[str, ...]:
+        """The variables that need an axis in some of these rows."""
+        return (
+            uncertain_in(self.model, rows.readings[:, : len(self.model.observed)])
+            if self.model.observed
+            else self.hidden
+        )
+
+    def factors(self, move: Move, after: Collection[str], soft: Collection[str]) -> list[tuple[str, Factor]]:
+        """Each factor with its node. `after` names the variables with a next axis, and `soft` the soft evidence."""
+        model, factors = self.model, self._moves(move)
+        for state in model.observed:
+            if state.name in after:
+                seen = _seen(state.name)
+                factors.append((state.name, Factor(identity(next_name(state.name), seen, state.size), seen)))
+        readings = {sensor.name: sensor.reading for sensor in model.emitters}
+        factors += [(name, Factor(each.renamed({name: _seen(name)}), _seen(name))) for name, each in readings.items()]
+        column = 0
+        for name in soft:
+            table = readings.get(name) or Table.from_dense((next_name(name),), np.ones(self.sizes[name]))
+            factors.append((name, Factor(table, soft=column)))
+            column += self.sizes[name]
+        return factors
+
+    def columns(self, before: Collection[str], after: Collection[str]) -> dict[str, int]:
+        """The column of the context for each axis that is known."""
+        model = self.model
+        columns = {decision.name: column for column, decision in enumerate(model.decisions)}
+        columns |= {_seen(each.name): self._first_reading + column for column, each in enumerate(model.readables)}
+        for column, state in enumerate(model.observed):
+            if state.name not in before:
+                columns[state.name] = self._first_known + column
+            if state.name not in after:
+                columns[next_name(state.name)] = self._first_reading + column
+        return columns | {STEP: self._first_known + len(model.observed)}
+
+    def context(self, beliefs: Beliefs, rows: Log, move: Move, unit_starts: Ints | None = None) -> Ints:
+        """One row for each unit, unless `unit_starts` divides them."""
+        observed = len(self.model.observed)
+        context = np.zeros((len(rows), self._first_known + observed + 1), np.int32)
+        if self._first_reading:
+            context[:, : self._first_reading] = rows.actions
+        context[:, self._first_reading : self._first_known] = rows.readings
+        if observed and unit_starts is None:
+            context[:, self._first_known : -1] = beliefs.known
+        elif observed and unit_starts is not None:
+            context[1:, self._first_known : -1] = rows.readings[:-1, :observed]
+            busy = unit_starts[:-1] < unit_starts[1:]
+            context[unit_starts[:-1][busy], self._first_known : -1] = beliefs.known[busy]
+        if len(self._phase_starts) > 1:
+            steps = np.array(move.table_step(beliefs.step))
+            if unit_starts is not None:
+                owners = np.searchsorted(unit_starts[:-1], np.arange(len(rows)), side="right") - 1
+                steps = steps + np.arange(len(rows)) - unit_starts[owners]
+            context[:, -1] = np.searchsorted(self._phase_starts, steps, side="right") - 1
+        return context
+
+    def _moves(self, move: Move) -> list[tuple[str, Factor]]:
+        model = self.model
+        if move is Move.BEGIN:
+            upcoming = {state.name: next_name(state.name) for state in model.states}
+            return [(each.name, Factor(each.initial.renamed(upcoming))) for each in model.states]
+        if move is Move.STAY:
+            return [(each.name, Factor(identity(each.name, next_name(each.name), each.size))) for each in model.states]
+        factors = [(each.name, Factor(each.transition)) for each in model.states]
+        if model.ending:
+            now = model.ending.now
+            going_on = now.outcomes == 0
+            keys = now.keys[going_on] // model.ending.size
+            factors.append((model.ending.name, Factor(Table(now.parents, now.shape[:-1], keys, now.weights[going_on]))))
+        return factors
+
+
+def _seen(name: str) -> str:
+    """The context that holds a variable's reading. No variable's name can start like this."""
+    return next_name(next_name(name))
+
+
+def uncertain_in(model: Model, known: Ints) -> tuple[str, ...]:
+    """The hidden variables, and the observed ones that are blank in some row of `known`."""
+    blank = {model.observed[column].name for column in np.flatnonzero((known == BLANK).any(axis=0))}
+    return tuple(state.name for state in model.states if not state.observed or state.name in blank)
+
+
+def known_after(model: Model, readings: Ints) -> Ints:
+    """The observed variables' readings, blank in every row where they are blank in one."""
+    known = readings[:, : len(model.observed)].copy()
+    if known.size:
+        known[:, (known == BLANK).any(axis=0)] = BLANK
+    return known
+
+
+def scaled_likelihoods(likelihoods: Mapping[str, Floats], rows: int) -> tuple[Floats, Floats | float]:
+    """Soft evidence side by side, each scaled to a peak of one; and the log of the scale, by row."""
+    if not likelihoods:
+        return np.empty((rows, 0)), 0.0
+    peaks = [array.max(axis=1, keepdims=True) for array in likelihoods.values()]
+    soft = np.hstack([array / peak for array, peak in zip(likelihoods.values(), peaks, strict=True)])
+    return soft, np.log(np.hstack(peaks)).sum(axis=1)
