@@ -74,8 +74,14 @@ def main():
     sarsop = shutil.which("pomdpsol")
     print("SARSOP runs here." if sarsop else "pomdpsol is not on the PATH, so this compares with recorded figures.")
     print_header(
-        "model", "SARSOP, 30 s", "ddn, 15 s", "its lower bound at (s)", "its gap at (s)", "loading, SARSOP / ddn (s)", "ddn peak (MB)"
-    )  # fmt: skip
+        "model",
+        "SARSOP, 30 s",
+        "ddn, 15 s",
+        "its lower bound at (s)",
+        "its gap at (s)",
+        "loading, SARSOP / ddn (s)",
+        "ddn peak (MB)",
+    )
     for name in sys.argv[1:] or RECORDED:
         compare(name, sarsop)
 

@@ -63,6 +63,8 @@ def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
         (CLEAN.replace("\n3,", '\n"3,'), "line 9: not valid CSV"),
         ("step,load\n1,low\nstart,low\n", "line 3: only a unit's first row"),
         ("step,maintain\nstart,repair\n", "leave maintain blank"),
+        (CLEAN.replace("\n", "\n(no.)\n", 1), "line 2: this row has no decision or reading"),
+        (CLEAN + "Exported 2 May 2026\n", "line 10: this row has no decision or reading"),
         ("a,b\n1,2\n", "no header row that names any of: maintain"),
         ("step,a\n1,2\n", "no header row that names any of: maintain"),
         ("", "no header row"),
@@ -78,6 +80,11 @@ def test_other_columns_are_labels_and_missing_ones_are_named(tmp_path):
     assert {name: list(cells) for name, cells in log.labels.items()} == {"date": ["1 May"], "bearing": ["worn"]}
     assert log.absent == ("maintain", "inspect", "load", "vibration", "oil_sample")
     assert (log.action(0), log.read(0)) == ({"maintain": "none", "inspect": "no"}, {"drip": "wet"})
+
+
+def test_a_numbered_or_dated_row_with_nothing_else_is_a_step(tmp_path):
+    for text in ("step,drip\n1,wet\n2,\n", "day,drip\n9 May,wet\n10 June,\n", "note,drip\n,wet\nholiday,\n"):
+        assert len(read(tmp_path, text)[0]) == 2
 
 
 def test_a_header_alone_is_an_empty_log(tmp_path):
