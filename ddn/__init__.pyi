@@ -29,7 +29,13 @@ from .planning.mdp.shaping import shaped as shaped
 from .planning.mdp.solve import solve_mdp as solve_mdp
 from .planning.solving import Solution as Solution
 from .planning.solving import solve as solve
+from .render.belief_plots import draw_regions as draw_regions
+from .render.belief_plots import draw_values as draw_values
+from .render.convergence_plot import draw_convergence as draw_convergence
+from .render.grid_plot import draw_grid as draw_grid
 from .render.network_diagram import draw as draw
 from .render.plan_diagram import draw_plan as draw_plan
+from .render.policy_diagram import draw_policy as draw_policy
+from .render.transition_diagram import draw_transitions as draw_transitions
 from .simulation.policy import Policy as Policy
 from .simulation.policy import Situation as Situation

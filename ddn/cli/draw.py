@@ -2,33 +2,108 @@
 
 from __future__ import annotations
 
+import math
+from time import perf_counter
+from typing import Any
+
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, one_log, takes_model, unit_option
+from ddn.cli.inputs import check_output, chosen_policy, one_log, takes_model, unit_option
+from ddn.cli.output import progress
+from ddn.errors import DDNError
+
+_OF_A_POLICY = ("log", "unit", "policy", "horizon")
+# Each kind of picture, and the options that bear on it.
+_KINDS = {
+    "network": ("log", "unit", "steps", "beliefs", "information"),
+    "plan": (*_OF_A_POLICY, "depth", "width"),
+    "policy": (*_OF_A_POLICY, "nodes"),
+    "transitions": _OF_A_POLICY,
+    "values": _OF_A_POLICY,
+    "regions": _OF_A_POLICY,
+    "grid": _OF_A_POLICY,
+    "convergence": ("policy", "method", "time"),
+}
 
 
-@click.command(short_help="Draw a network.")
+@click.command(short_help="Draw a network, a plan or a policy.")
 @takes_model
 @click.argument("log", required=False)
-@click.option("-o", "--output", required=True, metavar="FILE", help="An .svg, .png, .pdf or .dot file.")
-@click.option("--steps", type=click.IntRange(1), help="Unroll over this many decisions, in place of two slices.")
-@click.option("--beliefs", is_flag=True, help="Show the beliefs as bars. A LOG implies this.")
-@click.option("--information/--no-information", default=True, help="Draw the arcs into decisions.")
+@click.option("-o", "--output", required=True, metavar="FILE", help="An .svg, .png or .pdf file, or .dot for a graph.")
+@click.option("--kind", type=click.Choice(list(_KINDS)), default="network", help="What to draw; see above.")
+@click.option("--policy", metavar="NAME_OR_FILE", help="A file from `ddn solve -o`, or qmdp or myopic.")
+@click.option("--horizon", type=click.IntRange(1), help="Draw exact lookahead over this many decisions.")
+@click.option("--steps", type=click.IntRange(1), help="network: unroll over this many decisions.")
+@click.option("--beliefs", is_flag=True, default=None, help="network: show the beliefs as bars. A LOG implies this.")
+@click.option("--information/--no-information", default=None, help="network: draw the arcs into decisions.")
+@click.option("--depth", type=click.IntRange(1), help="plan: show this many decisions.")
+@click.option("--width", type=click.IntRange(1), help="plan: show this many actions or readings at a node.")
+@click.option("--nodes", type=click.IntRange(1), help="policy: show at most this many nodes.")
+@click.option("--method", metavar="NAME", help="convergence: solve by this method.")
+@click.option(
+    "--time",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="convergence: solve for at most this long.",
+)
 @unit_option
-def draw(
+def draw(network: ddn.DynamicDecisionNetwork, output: str, kind: str, **options: Any) -> None:
+    """Draw MODEL, as it stands after LOG if one is given.
+
+    \b
+    network      the influence diagram (the default)
+    plan         the lookahead tree behind the next decision
+    policy       the policy as a graph, with the belief at each node
+    transitions  the states and the moves between them
+    values       value against the belief, for two hidden states
+    regions      the action at every belief, for three hidden states
+    grid         values and arrows on a grid
+    convergence  the solver's bounds closing
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if name not in _KINDS[kind]:
+            kinds = " or ".join(each for each, names in _KINDS.items() if name in names)
+            raise DDNError(f"{'a LOG' if name == 'log' else '--' + name} does not apply here; it is for --kind {kinds}")
+    check_output(output, given.get("log"), given.get("policy"))
+    with progress("drawing"):
+        picture = _convergence(network, **given) if kind == "convergence" else _picture(network, kind, **given)
+        picture.save(output)
+
+
+def _picture(
     network: ddn.DynamicDecisionNetwork,
-    log: str | None,
-    output: str,
-    steps: int | None,
-    beliefs: bool,
-    information: bool,
-    unit: str | None,
-) -> None:
-    """Draw MODEL as an influence diagram, with the beliefs after LOG if one is given."""
-    check_output(output, log)
+    kind: str,
+    log: str | None = None,
+    unit: str | None = None,
+    policy: str | None = None,
+    horizon: int | None = None,
+    beliefs: bool = False,
+    **looks: Any,
+) -> Any:
     history, belief = one_log(network, log, unit), None
+    planner = chosen_policy(network, policy, horizon, None)
+    if kind == "plan":
+        agent = ddn.Agent(network, planner)
+        if history is not None:
+            agent.follow(history)
+        return ddn.draw_plan(agent.decide(), **looks)
     if history is not None or beliefs:
         tracker = ddn.Filter(network)
         belief = tracker.start() if history is None else tracker.run(history).belief
-    ddn.draw(network, steps=steps, belief=belief, information=information).save(output)
+    if kind == "network":
+        return ddn.draw(network, belief=belief, **looks)
+    return getattr(ddn, f"draw_{kind}")(network, planner, belief=belief, **looks)
+
+
+def _convergence(
+    network: ddn.DynamicDecisionNetwork, policy: str | None = None, method: str = "auto", time: float | None = None
+) -> Any:
+    if policy is not None:
+        return ddn.draw_convergence(ddn.load_policy(network, policy))
+    if network.compile().hidden:
+        return ddn.draw_convergence(ddn.solve(network, method, time=time))
+    mdp = network.to_mdp()
+    deadline = perf_counter() + (time or math.inf)
+    return ddn.draw_convergence(ddn.solve_mdp(mdp, method, should_stop=lambda: perf_counter() > deadline))

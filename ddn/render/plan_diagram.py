@@ -6,16 +6,16 @@ from itertools import count
 import graphviz
 
 from ddn.errors import DDNError, TooLargeError
+from ddn.model.variables import ENDING
 from ddn.planning.advice import Advice, Alternative, Plan
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
-from ddn.render.labels import assignment_lines, figure, percent, stacked
+from ddn.render.labels import CUT_OFF_LOOK, ENDING_LOOK, assignment_lines, caption, figure, percent, stacked
 
 MOST_NODES = 400
 _VALUE_DIGITS = 5
 _ADVISED = {"color": style.ACCENT, "penwidth": "1.6"}
 _PASSED_OVER = {"color": style.MUTED}
-_CUT_OFF = {"color": style.MUTED, "style": "dashed"}
 
 
 def draw_plan(advice: Advice, depth: int = 2, width: int = 6) -> Diagram:
@@ -31,8 +31,10 @@ def draw_plan(advice: Advice, depth: int = 2, width: int = 6) -> Diagram:
     if _size(plan) + len(advice.alternatives[:width]) > MOST_NODES:
         raise TooLargeError(f"a tree is drawn with at most {MOST_NODES} nodes; lower its depth or width")
     method = advice.method.removesuffix(" (approximate)")
-    caption = stacked([], ["exact values, by" if advice.exact else "approximate values, by", method])
-    graph = styled_graph("plan", rankdir="LR", nodesep="0.12", ranksep="0.3", ordering="out", label=caption)
+    note = caption([f"{'Exact' if advice.exact else 'Approximate'} values, by {method}."])
+    graph = styled_graph(
+        "plan", rankdir="LR", nodesep="0.12", ranksep="0.12", ordering="out", splines="line", label=note
+    )
     graph.node_attr.update(shape="box", margin="0.08,0.03", height="0.3")
     graph.edge_attr.update(arrowhead="none", tailport="e", headport="w")
     graph.node("now", "now", fillcolor=style.DECISION_FILL, width="0.45", height="0.45")
@@ -41,13 +43,13 @@ def draw_plan(advice: Advice, depth: int = 2, width: int = 6) -> Diagram:
         name, look = next(names), _PASSED_OVER if rank else _ADVISED
         label = stacked(assignment_lines(alternative.action), [_worth(alternative, advice.exact)], bold=not rank)
         graph.node(name, label, fillcolor=style.PAPER if rank else style.DECISION_FILL, **look)
-        graph.edge("now", name, **look)
+        _fan_out(graph, "now", name, **look)
         if not rank:
             _open(graph, name, plan, names)
     if rest := advice.alternatives[width:]:
         best = f"the best has value {figure(rest[0].value, _VALUE_DIGITS)}"
-        graph.node("rest", stacked([f"{len(rest):,} more"], [best], small=True), **_CUT_OFF)
-        graph.edge("now", "rest", **_CUT_OFF)
+        graph.node("rest", stacked([f"{len(rest):,} more"], [best], small=True), **CUT_OFF_LOOK)
+        _fan_out(graph, "now", "rest", **CUT_OFF_LOOK)
     return Diagram(graph)
 
 
@@ -61,28 +63,37 @@ def _worth(alternative: Alternative, exact: bool) -> str:
     return f"value {value}" if upper == value else f"value {value} to {upper}"
 
 
+def _fan_out(graph: graphviz.Digraph, parent: str, child: str, **look: str) -> None:
+    """A slanting line and then a level one, which keeps clear of the child's siblings."""
+    bend = f"to {child}"
+    graph.node(bend, "", shape="point", width="0", height="0", style="invis")
+    graph.edge(parent, bend, minlen="4", headport="c", headclip="false", **look)
+    graph.edge(bend, child, weight="50", tailport="c", tailclip="false", **look)
+
+
 def _open(graph: graphviz.Digraph, parent: str, plan: Plan, names: Iterator[str]) -> None:
     if not plan.branches:
         return
     chance = next(names)
     graph.node(chance, "", shape="circle", width="0.16", height="0.16")
-    graph.edge(parent, chance)
+    graph.edge(parent, chance, minlen="2")
 
     def fork(lines: list[str], probability: float, **look: str) -> str:
         reading, outcome = next(names), next(names)
         graph.node(reading, stacked(lines, [percent(probability)], small=True), shape="plain")
-        graph.edge(chance, reading, **look)
-        graph.edge(reading, outcome, arrowhead="normal", **look)
+        _fan_out(graph, chance, reading, **look)
+        graph.edge(reading, outcome, arrowhead="normal", weight="50", minlen="2", **look)
         return outcome
 
     for branch in plan.branches:
-        name = fork(assignment_lines(branch.readings, named=True) or ["nothing is read"], branch.probability)
+        readings = {name: seen for name, seen in branch.readings.items() if name != ENDING}
+        name = fork(assignment_lines(readings, named=True) if readings else ["no reading"], branch.probability)
         if branch.plan is None:
-            graph.node(name, "the end", style="filled,rounded", fillcolor=style.UTILITY_FILL)
+            graph.node(name, stacked([branch.readings.get(ENDING, "the end")]), **ENDING_LOOK)
             continue
         worth = f"value {figure(branch.plan.value, _VALUE_DIGITS)}"
         graph.node(name, stacked(assignment_lines(branch.plan.action), [worth]), fillcolor=style.DECISION_FILL)
         _open(graph, name, branch.plan, names)
     left = 1 - sum(branch.probability for branch in plan.branches)
     if left > 1e-12:
-        graph.node(fork(["other readings"], left, **_CUT_OFF), stacked([], ["not shown"]), **_CUT_OFF)
+        graph.node(fork(["other readings"], left, **CUT_OFF_LOOK), stacked([], ["not shown"]), **CUT_OFF_LOOK)

@@ -1,0 +1,71 @@
+"""A matplotlib picture that can be saved or shown in a notebook, and that touches no global state."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
+
+from ddn.errors import DDNError
+from ddn.files import PathLike, replacing
+from ddn.render import style
+
+PNG_DOTS_PER_INCH = 200
+FONT_SIZE = 9
+
+# With no date in it, a file changes only when its picture does.
+_METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None}, "png": {}, "pdf": {"CreationDate": None}}
+
+
+def literal(**look: Any) -> dict[str, Any]:
+    """The settings for every piece of text, so that a user's dollar signs and backslashes are shown as typed."""
+    return {"parse_math": False, "usetex": False, "fontsize": FONT_SIZE, "color": style.INK} | look
+
+
+class Plot:
+    """`figure` is a `matplotlib.figure.Figure` and `axes` its main axes; either may be changed before saving."""
+
+    def __init__(self, width: float = 5.6, height: float = 3.5) -> None:
+        self.figure = Figure(figsize=(width, height), layout="constrained", facecolor=style.PAPER)
+        self.axes = self.add_axes()
+
+    def save(self, path: PathLike) -> None:
+        """Write the picture as SVG, PNG or PDF, whichever the name's suffix says."""
+        file_format = Path(path).suffix.lower().removeprefix(".")
+        if file_format not in _METADATA:
+            raise DDNError(f"cannot write {path}: a plot's name ends in one of .{', .'.join(_METADATA)}")
+        with replacing(path) as scratch:
+            scratch.write_bytes(self._rendered(file_format))
+
+    def _repr_svg_(self) -> str:
+        return self._rendered("svg").decode()
+
+    def _rendered(self, file_format: str) -> bytes:
+        content, metadata = BytesIO(), _METADATA[file_format]
+        self.figure.savefig(content, format=file_format, dpi=PNG_DOTS_PER_INCH, metadata=metadata, bbox_inches="tight")
+        return content.getvalue()
+
+    def add_axes(self, *place: SubplotSpec, sharex: Axes | None = None) -> Axes:
+        axes = self.figure.add_subplot(*place, sharex=sharex)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[:].set_color(style.MUTED)
+        axes.tick_params(which="both", color=style.MUTED, labelcolor=style.INK, labelsize=FONT_SIZE)
+        return axes
+
+    def label_axes(self, x: str, y: str, axes: Axes | None = None) -> None:
+        (axes or self.axes).set_xlabel(x, **literal())
+        (axes or self.axes).set_ylabel(y, **literal())
+
+    def note(self, text: str) -> None:
+        """A line of small print above the picture."""
+        self.axes.set_title(text, loc="left", **literal(color=style.MUTED, fontsize=FONT_SIZE - 1))
+
+    def legend(self, entries: list[tuple[Artist, str]]) -> None:
+        handles, labels = zip(*entries, strict=True)
+        # Labels are set afterwards, because a legend drops those that begin with an underscore.
+        legend = self.axes.legend(handles, [" "] * len(labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        for text, words in zip(legend.get_texts(), labels, strict=True):
+            text.set(text=words, **literal())

@@ -1,0 +1,94 @@
+"""The policy graph: what to do, what is believed by then, and where each reading leads."""
+
+import textwrap
+from collections import defaultdict
+
+import networkx as nx
+
+from ddn.errors import DDNError
+from ddn.inference.belief import Belief, likeliest
+from ddn.model.factored import Compilable
+from ddn.planning.policy_graph import Arc, Node, policy_graph
+from ddn.planning.probing import Pictured, Probe
+from ddn.render import style
+from ddn.render.diagram import Diagram, styled_graph
+from ddn.render.labels import (
+    CUT_OFF_LOOK,
+    ENDING_LOOK,
+    MOST_LINES,
+    assignment_lines,
+    caption,
+    labelled_arc,
+    percent,
+    stacked,
+)
+
+MOST_NODES = 100
+_MOST_CASES = 2
+
+
+def draw_policy(
+    network: Compilable, policy: Pictured = None, *, belief: Belief | None = None, nodes: int = 12
+) -> Diagram:
+    """A policy as a graph of actions joined by readings, from the start or from `belief`.
+
+    Beliefs from which the policy acts alike share a node. Only the likeliest `nodes` are drawn; readings that
+    lead elsewhere end in a stub, and the picture says that it is cut short.
+    """
+    model = network.compile()
+    if not isinstance(nodes, int) or not 1 <= nodes <= MOST_NODES:
+        raise DDNError(f"a policy graph has from 1 to {MOST_NODES} nodes, not {nodes!r}")
+    if not model.hidden:
+        raise DDNError("nothing is hidden in this model, so its policy needs no graph; draw its transitions or grid")
+    found = policy_graph(Probe(model, policy, belief), belief, nodes)
+    notes = ["Beliefs that were found to lead to the same actions share a node, which shows the likeliest."]
+    notes = (
+        notes * found.merged + [f"Cut short at {len(found.nodes)} nodes: dashed arcs lead to others."] * found.cut_short
+    )
+    graph = styled_graph("policy", nodesep="0.25", ranksep="0.25", **({"label": caption(notes)} if notes else {}))
+    graph.node("None", "start" if belief is None else "now", shape="plain", fontcolor=style.MUTED)
+    for number, node in enumerate(found.nodes):
+        label = stacked(assignment_lines(node.action), _belief_lines(node), bold=True, pale=False)
+        graph.node(str(number), label, shape="box", style="filled,rounded", fillcolor=style.DECISION_FILL)
+    parallel: dict[tuple[int | None, int | str | None], list[Arc]] = defaultdict(list)
+    for arc in found.arcs:
+        parallel[arc.source, arc.target].append(arc)
+    depths = nx.shortest_path_length(nx.DiGraph((-1 if a is None else a, b) for a, b in parallel if b is not None), -1)
+    endings: dict[str, str] = {}
+    for (source, target), arcs in parallel.items():
+        name, look, lines = str(target), {}, _condition_lines(arcs)
+        if target is None:
+            name, look = f"beyond {source}", CUT_OFF_LOOK
+            graph.node(name, "…", shape="plain", fontcolor=style.MUTED)
+        elif isinstance(target, str):
+            name = endings.setdefault(target, f"ending {len(endings)}")
+            graph.node(name, stacked([target]), **ENDING_LOOK)
+        chance = [percent(sum(arc.probability for arc in arcs))]
+        backward = (
+            source is not None and isinstance(target, int) and (depths[target], target) < (depths[source], source)
+        )
+        if lines or source is not None:
+            label = stacked(lines, chance, small=True) if lines else stacked(["always"], small=True)
+            labelled_arc(graph, str(source), name, label, backward, **look)
+        else:
+            graph.edge("None", name)
+    return Diagram(graph)
+
+
+def _belief_lines(node: Node) -> list[str]:
+    lines = []
+    for name, chances in list(node.belief.items())[:MOST_LINES]:
+        lines += textwrap.wrap(f"{name}: {likeliest(chances, most=3, digits=2)}", style.LONGEST_TEXT)
+    if len(node.belief) > MOST_LINES:
+        lines.append(f"and {len(node.belief) - MOST_LINES} more")
+    return lines if node.step is None else [*lines, f"step {node.step}"]
+
+
+def _condition_lines(arcs: list[Arc]) -> list[str]:
+    """The likeliest cases in full, and a count of the rest."""
+    lines: list[str] = []
+    for arc in arcs[:_MOST_CASES]:
+        terms = [f"{name} = {' or '.join(values)}" for name, values in arc.readings.items()]
+        lines += [f"{'& ' if place else 'or ' if lines else ''}{term}" for place, term in enumerate(terms)]
+    rest = len(arcs) - _MOST_CASES
+    return [*lines, f"or {rest} more case{'s' * (rest > 1)}"] if rest > 0 else lines
