@@ -1,7 +1,7 @@
 """Loops that start as plain Python and switch to numba once they have earned it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -12,14 +12,16 @@ INTERPRETED_WORK = 400_000
 
 
 class Kernel(Generic[P, R]):
-    """A self-contained function in numba's subset of Python. Call it as `kernel.sized(work)(...)`.
+    """A function in numba's subset of Python. Call it as `kernel.sized(work)(...)`.
+
+    It may call only its `helpers`, which must be in its own file, since only a change there renews numba's cache.
 
     `work` is roughly the number of inner iterations. Small jobs are interpreted, so they never wait for
     numba to load or compile. There is no fast-math, so both ways give the same numbers.
     """
 
-    def __init__(self, function: Callable[P, R]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[P, R], helpers: Sequence[Callable[..., object]] = ()) -> None:
+        self._function, self._helpers = function, helpers
         self._work = 0.0
 
     def sized(self, work: float) -> Callable[P, R]:
@@ -30,9 +32,19 @@ class Kernel(Generic[P, R]):
     def _compiled(self) -> Callable[P, R]:
         import numba
 
+        for helper in self._helpers:
+            _register(helper)
         compiled: Callable[P, R]
         try:
             compiled = numba.njit(self._function, cache=True, nogil=True, error_model="numpy")
         except RuntimeError:  # a read-only install with no writable cache folder
             compiled = numba.njit(self._function, nogil=True, error_model="numpy")
         return compiled
+
+
+@functools.cache
+def _register(helper: Callable[..., object]) -> None:
+    """Helpers allocate nothing, so they are spared the reference counting that would cost more than they do."""
+    from numba.extending import register_jitable
+
+    register_jitable(error_model="numpy", forceinline=True, _nrt=False)(helper)

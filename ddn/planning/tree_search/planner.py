@@ -1,0 +1,194 @@
+"""Monte Carlo tree search over histories (POMCP), for models that can only be sampled."""
+
+import math
+from functools import cached_property, partial
+from time import perf_counter
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints, grouped
+from ddn.errors import DDNError, TooLargeError, unknown
+from ddn.inference.belief import Belief, Beliefs
+from ddn.model.factored import Compilable
+from ddn.model.variables import NO_READING
+from ddn.planning.advice import Advice, Alternative, Branch, Plan
+from ddn.planning.tree_search import kernels
+from ddn.planning.tree_search.instructions import World
+from ddn.planning.tree_search.kernels import ENDING_SLOT, Guide, Tree
+from ddn.planning.tree_search.rollouts import ROLLOUTS, play
+from ddn.simulation.policy import Situation
+
+DEFAULT_SIMULATIONS = 20_000
+LONGEST_DEFAULT_DEPTH = 100
+MOST_DEPTH = 10_000
+MOST_SIMULATIONS = 10**9
+MOST_PLAN_SEARCHES = 100
+# By default the search looks as far as the step whose weight has fallen to this.
+_LAST_WEIGHT = 0.05
+_MOST_NODES = 2**21
+_MOST_CASE_CELLS = 2**22
+_SIMULATIONS_A_SECOND = 500_000  # only to size the tree for a search that is given a time
+_CHUNK_WORK = 2e6
+
+
+class TreeSearchPlanner:
+    """Tries actions in worlds drawn from the belief, and never lists the states. Its answers are approximate.
+
+    Each decision gets `simulations` simulations of `depth` steps, so that answers repeat; with `time`, it gets that
+    many seconds, and `simulations` is only a cap. Beyond the tree, `rollout` decides: "fitted" is a rule on the
+    latest readings that is learnt once by simulation, and the others are "default" and "random".
+    """
+
+    def __init__(
+        self,
+        network: Compilable,
+        simulations: int | None = None,
+        depth: int | None = None,
+        rollout: str = "fitted",
+        time: float | None = None,
+        *,
+        seed: int = 0,
+    ) -> None:
+        self.model = model = network.compile()
+        for name, number, most in (("simulations", simulations, MOST_SIMULATIONS), ("depth", depth, MOST_DEPTH)):
+            if number is not None and not (isinstance(number, int | np.integer) and 1 <= number <= most):
+                raise DDNError(f"tree search's {name} must be a whole number from 1 to {most:,}, not {number!r}")
+        if time is not None and not 0 < time < math.inf:
+            raise DDNError(f"the time is a number of seconds above 0, not {time!r}")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise DDNError(f"the seed is a whole number from 0, not {seed!r}")
+        if rollout not in ROLLOUTS:
+            raise DDNError(unknown("rollout", rollout, ROLLOUTS))
+        if not model.decisions:
+            raise DDNError("this model has no decisions to search over; add one under `decisions`")
+        if depth is None:
+            depth = sum(model.discount**step > _LAST_WEIGHT for step in range(LONGEST_DEFAULT_DEPTH))
+        self.depth = int(min(depth, model.horizon or depth))
+        self.simulations = int(simulations or (MOST_SIMULATIONS if time else DEFAULT_SIMULATIONS))
+        self.rollout, self.time, self.seed = rollout, time, seed
+        self.method = f"Monte Carlo tree search over {self.depth} decision{'s' * (self.depth > 1)} (approximate)"
+        self._world = World.of(model)
+
+    @cached_property
+    def _guide(self) -> Guide:
+        return ROLLOUTS[self.rollout](self._world, self.depth)
+
+    def choose(self, situation: Situation) -> Ints:
+        beliefs, step, random = situation.beliefs, situation.step, situation.random
+        assert beliefs is not None
+        roots = (self._cases(beliefs[unit].batch, random) for unit in range(len(beliefs)))
+        return self._world.options[[self._search(cases, step, step + self.depth, random)[0][0] for cases in roots]]
+
+    def advise(self, belief: Belief) -> Advice:
+        step, random = belief.step, np.random.default_rng([self.seed, belief.step])
+        cases = self._cases(belief.batch, random)
+        ranked = self._search(cases, step, step + self.depth, random)
+
+        def project(depth: int, width: int | None) -> Plan:
+            planning = _Planning(self, step + self.depth, width, np.random.default_rng([self.seed, step, 1]))
+            return planning.plan(cases, step, *ranked[0], depth)
+
+        return Advice([Alternative(self._world.action(k), value) for k, value in ranked], self.method, False, project)
+
+    def _cases(self, beliefs: Beliefs, random: np.random.Generator) -> Ints:
+        """Worlds drawn from one belief. A decision is asked for, so the problem has not ended."""
+        step, horizon = beliefs.step, self.model.horizon
+        if horizon is not None and step >= horizon:
+            raise DDNError(f"no decision is left: {step} have been taken, and the model's horizon is {horizon}")
+        count = max(min(self._expected_simulations // 2, _MOST_CASE_CELLS // len(self._world.slots)), 200)
+        cases = self._world.cases(beliefs.sample(count, random)[0], step)
+        if cases[:, ENDING_SLOT].all():
+            raise DDNError("no decision is left: the problem has reached an ending")
+        return np.asarray(cases[cases[:, ENDING_SLOT] == 0]) if self.model.ending else cases
+
+    @cached_property
+    def _expected_simulations(self) -> int:
+        return min(self.simulations, math.ceil(min(self.time * _SIMULATIONS_A_SECOND, 1e9)) if self.time else 10**9)
+
+    def _search(self, cases: Ints, step: int, end: int, random: np.random.Generator) -> list[tuple[int, float]]:
+        """Each allowed action and its value, the best first.
+
+        The root halves its actions round by round, and gives those that are left the same scenarios. That finds
+        the best more surely than UCB, whose concern is what is earned while searching.
+        """
+        world, guide, end = self._world, self._guide, min(end, self.model.horizon or end)
+        left = self._allowed(cases, step)
+        size = min(self._expected_simulations, _MOST_NODES)
+        tree, luck = _empty_tree(world, size, random), world.luck(size, end - step, random)
+        rounds = max(math.ceil(math.log2(len(left))), 1)
+        shortfalls: dict[int, float] = {}
+        kernel = kernels.search.sized(self.simulations * (end - step) * world.work)
+        simulate = partial(kernel, world.machine, guide, luck, tree, cases)
+        simulate(left, 0, step, end)  # any compiling is done before the clock starts
+        began = perf_counter()
+        for number in range(rounds):
+            unspent = self.simulations - int(tree.edge_visits[: len(world.options)].sum())
+            times = max(unspent // (rounds - number) // len(left), 1)
+            while times:
+                chunk = min(times, math.ceil(_CHUNK_WORK / (len(left) * (end - step) * world.work)))
+                simulate(left, chunk, step, end)
+                late = self.time is not None and perf_counter() - began > self.time * (number + 1) / rounds
+                times = 0 if late else times - chunk
+            values: Floats = tree.edge_totals[left] / tree.edge_visits[left]
+            if np.isnan(values).any():
+                raise DDNError("`forbidden` leaves no action in a state that can be reached; allow one there")
+            order = np.argsort(-values, kind="stable")
+            # A value is set by its shortfall on shared scenarios, which is known better than the value itself.
+            shortfalls |= dict(zip(left.tolist(), (values.max() - values).tolist(), strict=True))
+            left, best = left[order[: (len(left) + 1) // 2]], float(values.max())
+        ranked = sorted(shortfalls, key=lambda action: (action != left[0], shortfalls[action]))
+        return [(action, best - shortfalls[action]) for action in ranked]
+
+    def _allowed(self, cases: Ints, step: int) -> Ints:
+        """The actions that none of these worlds forbids."""
+        model, options = self.model, self._world.options
+        allowed = np.ones(len(options), bool)
+        if model.forbidden:
+            seen = cases[:, self._world.machine.readables[: len(model.observed)]]
+            for row in seen[:1] if (seen == seen[0]).all() else np.unique(seen, axis=0):
+                allowed &= ~model.forbids(np.tile(row, (len(options), 1)), options, step)
+        if not allowed.any():
+            raise DDNError("no action is allowed in every state that is still possible; fill in the observed variables")
+        return np.flatnonzero(allowed)
+
+
+def _empty_tree(world: World, size: int, random: np.random.Generator) -> Tree:
+    machine, nodes = world.machine, size + 1
+    edges = nodes + machine.actions
+    codes = random.integers(2**61 // sum((each.size for each in world.model.readables), 1), size=len(machine.readables))
+    table = np.zeros(1 << (2 * nodes).bit_length(), np.int32)
+    counts = np.zeros((nodes, 5), np.int64)
+    used = np.array([1, machine.actions])
+    return Tree(used, table, codes, counts, np.zeros((nodes, 3)), np.zeros(edges, np.int64), np.zeros(edges))
+
+
+class _Planning:
+    """Projects a plan by sorting sampled worlds by what they reveal, and searching again from each lot."""
+
+    def __init__(self, planner: TreeSearchPlanner, end: int, width: int | None, random: np.random.Generator) -> None:
+        self.planner, self.width, self.random = planner, width, random
+        self.end, self.room = min(end, planner.model.horizon or end), MOST_PLAN_SEARCHES
+
+    def plan(self, cases: Ints, step: int, action: int, value: float, depth: int) -> Plan:
+        planner, world, branches = self.planner, self.planner._world, []
+        if depth > 1 and step + 1 < self.end:
+            cases, steps = cases.copy(), np.full(len(cases), step)
+            play(world, planner._guide, world.luck(len(cases), 1, self.random), cases, action, steps, steps + 1)
+            readables = world.model.readables
+            seen, lots = np.unique(
+                cases[:, [world.slots[each.name] for each in readables]], axis=0, return_inverse=True
+            )
+            likeliest = sorted(grouped(lots.ravel()), key=lambda lot: -len(lot[1]))[: self.width]
+            self.room -= len(likeliest)
+            if self.room < 0:
+                raise TooLargeError(f"a searched plan has at most {MOST_PLAN_SEARCHES} nodes; lower its depth or width")
+            for number, members in likeliest:
+                readings = {each.name: each.values[k] for each, k in zip(readables, seen[number], strict=True)}
+                plan, lot = None, cases[members]
+                if not lot[0, ENDING_SLOT]:
+                    plan = self.plan(
+                        lot, step + 1, *planner._search(lot, step + 1, self.end, self.random)[0], depth - 1
+                    )
+                readings = {name: read for name, read in readings.items() if read != NO_READING}
+                branches.append(Branch(readings, len(members) / len(cases), plan))
+        return Plan(world.action(action), value, branches)
