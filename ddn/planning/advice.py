@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ddn.errors import DDNError
+from ddn.model.factored import Model
 from ddn.model.variables import label
 
 
@@ -87,6 +89,13 @@ class Advice:
     def __repr__(self) -> str:
         kind = "exact" if self.exact else "approximate"
         return f"<Advice: {label(self.action)}; value {self.value:.6g} ({kind}, by {self.method})>"
+
+
+def check_step(model: Model, end: int | None, step: int) -> None:
+    """Refuse to decide at or past `end`, the step at which a policy stops counting."""
+    if end is not None and step >= end:
+        whose = "the model's horizon is" if end == model.horizon else "the policy was solved for"
+        raise DDNError(f"no decision is left: {step} have been taken, and {whose} {end}")
 
 
 def _next_action(branch: Branch) -> tuple[tuple[str, str], ...] | None:

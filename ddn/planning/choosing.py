@@ -1,5 +1,6 @@
 """Which planner or policy a user means, and simulation with it."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -11,7 +12,9 @@ from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
 from ddn.planning.mdp.solve import solve_mdp
 from ddn.planning.planner import Planner
 from ddn.planning.policies import StatePolicy
-from ddn.planning.solving import Solution, quick_policy
+from ddn.planning.sizing import by_best_method
+from ddn.planning.solving import Solution, quick_decomposition, quick_flat_policy, quick_policy
+from ddn.planning.tree_search import TreeSearchPlanner
 from ddn.simulation.policy import DefaultPolicy, FunctionPolicy, Policy, RandomPolicy
 from ddn.simulation.results import Simulation
 from ddn.simulation.simulator import run_episodes
@@ -21,12 +24,22 @@ PolicyLike: TypeAlias = str | Solution | Policy | Callable[[Belief], Mapping[str
 
 def default_planner(model: Model, time: float | None = None) -> Planner:
     """The planner for advice on one belief at a time."""
-    return SearchPlanner(model, time) if model.hidden else quick_policy(model)
+    if time is not None and not 0 < time < math.inf:
+        raise DDNError(f"the time is a number of seconds above 0, not {time!r}")
+
+    def flat() -> Planner:
+        return SearchPlanner(model, time) if model.hidden else quick_flat_policy(model)
+
+    return by_best_method(
+        model, flat, lambda: quick_decomposition(model, time), lambda: TreeSearchPlanner(model, time=time)
+    )
 
 
 NAMED_POLICIES: dict[str, Callable[[Model], Policy]] = {
     "lookahead": lambda model: quick_policy(model) if model.decisions else DefaultPolicy(),
     "search": default_planner,
+    "decomposition": quick_decomposition,
+    "tree_search": TreeSearchPlanner,
     "qmdp": lambda model: StatePolicy.of(model, solve_mdp(flatten_to_mdp(model))),
     "myopic": lambda model: HorizonPlanner(model, 1),
     "default": lambda model: DefaultPolicy(),

@@ -1,9 +1,10 @@
-"""One way in to every solver: a policy, with bounds on the optimum at the start."""
+"""One way in to every solver: a policy, with bounds on the optimum at the start or an estimate of its value."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,27 +12,40 @@ from ddn.arrays import Floats
 from ddn.errors import DDNError, unknown
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
+from ddn.planning.decomposition.planner import DecompositionPlanner
+from ddn.planning.decomposition.tuning import plan_by_decomposition
+from ddn.planning.estimating import simulated_value
 from ddn.planning.mdp import solve as mdp_methods
 from ddn.planning.policies import StatePolicy, VectorPolicy, Vectors, expected
 from ddn.planning.pomdp.belief_space import BeliefSpace, Root
 from ddn.planning.pomdp.exact import exact_vectors
 from ddn.planning.pomdp.point_based import CONVERGED, PointBasedSolver
 from ddn.planning.pomdp.simple_bounds import blind_vectors, informed_vectors, qmdp_vectors, without_bans
+from ddn.planning.sizing import by_best_method
+from ddn.planning.tree_search import TreeSearchPlanner
+
+SolvedPolicy: TypeAlias = StatePolicy | VectorPolicy | DecompositionPlanner | TreeSearchPlanner
 
 BELIEF_METHODS = ("point_based", "incremental_pruning", "qmdp", "informed", "blind")
-METHODS = (*mdp_methods.METHODS, *BELIEF_METHODS)
+METHODS = (*mdp_methods.METHODS, *BELIEF_METHODS, "decomposition", "tree_search")
 # In the units of Effort, which are about seconds.
 SOLVE_WORK = 10.0
 QUICK_WORK = 3.0
+SOLVED_SIMULATIONS = 2000  # a decision, for the tree search that `solve` returns and tries out
 
+_ESTIMATE_DECISIONS = 12_000  # for each unit of work, counting each component's as one
+_ESTIMATE_SEARCHES = 60
 _NO_SEARCH = "this method does not search"
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The optimum at the start lies between `lower` and `upper`. Either is infinite if it is not known."""
+    """The optimum at the start lies between `lower` and `upper`. Either is infinite if it is not known.
 
-    policy: StatePolicy | VectorPolicy
+    A method that gives no bounds gives an `estimate` of what its policy earns, by simulation.
+    """
+
+    policy: SolvedPolicy
     lower: float
     upper: float
     method: str
@@ -39,13 +53,18 @@ class Solution:
     stopped: str  # why, in words
     seconds: float
     trace: Sequence[tuple[float, float, float]] = field(default=())  # (seconds, lower, upper)
+    estimate: float | None = None
+    standard_error: float | None = None  # of `estimate`
 
     @property
     def fingerprint(self) -> str:
         return self.policy.model.fingerprint
 
     def __repr__(self) -> str:
-        return f"<Solution by {self.method}: optimum in [{self.lower:.6g}, {self.upper:.6g}]; stopped: {self.stopped}>"
+        worth = f"optimum in [{self.lower:.6g}, {self.upper:.6g}]"
+        if self.estimate is not None:
+            worth = f"earns about {self.estimate:.6g} ± {self.standard_error:.3g}"
+        return f"<Solution by {self.method}: {worth}; stopped: {self.stopped}>"
 
 
 def solve(
@@ -58,7 +77,8 @@ def solve(
     progress: Callable[[float, float, float], None] | None = None,
     should_stop: Callable[[], bool] | None = None,
 ) -> Solution:
-    """Find a policy. "auto" takes an MDP method if nothing is hidden, and "point_based" otherwise.
+    """Find a policy. "auto" takes an MDP method if nothing is hidden, and "point_based" otherwise. For a model
+    too big for those, it takes "decomposition" if the model falls into components, and else "tree_search".
 
     It stops when the bounds are within `precision`, after `time` seconds, or when `should_stop()` is true.
     With no `time`, the point-based method stops after a fixed amount of work, so that its answer repeats.
@@ -70,21 +90,58 @@ def solve(
     for name, number in (("time", time), ("precision", precision), ("horizon", horizon)):
         if number is not None and not 0 < number < math.inf:
             raise DDNError(f"the {name} is a number above 0, not {number!r}")
-    if method == "auto" and model.hidden:
-        method = "point_based"
-    if method not in BELIEF_METHODS and model.hidden:
-        raise DDNError(f"{method} needs every variable observed, and {model.hidden[0].name} is hidden; use point_based")
-    run = _Run(model, method, time, precision, horizon, progress, should_stop)
-    if method not in BELIEF_METHODS:
-        return run.by_state()
-    return {"point_based": run.point_based, "incremental_pruning": run.exact}.get(method, run.simple_bound)()
+
+    def flat() -> Solution:
+        name = "point_based" if method == "auto" and model.hidden else method
+        if name not in BELIEF_METHODS and model.hidden:
+            raise DDNError(
+                f"{name} needs every variable observed, and {model.hidden[0].name} is hidden; use point_based"
+            )
+        run = _Run(model, name, time, precision, horizon, progress, should_stop)
+        if name not in BELIEF_METHODS:
+            return run.by_state()
+        return {"point_based": run.point_based, "incremental_pruning": run.exact}.get(name, run.simple_bound)()
+
+    def decomposed() -> Solution:
+        began, work, seconds = perf_counter(), time or SOLVE_WORK, time and 0.75 * time
+        planner, stopped = plan_by_decomposition(model, work, time=seconds, horizon=horizon, should_stop=should_stop)
+        decisions = _ESTIMATE_DECISIONS * work / planner.system.size
+        return _estimated(planner, "decomposition", stopped, planner.end, decisions, began)
+
+    def searched() -> Solution:
+        began, planner = perf_counter(), TreeSearchPlanner(model, SOLVED_SIMULATIONS, horizon)
+        end = min((each for each in (horizon, model.horizon) if each), default=None)
+        stopped = "this method searches at each decision"
+        return _estimated(planner, "tree_search", stopped, end, _ESTIMATE_SEARCHES * (time or SOLVE_WORK), began)
+
+    if method == "auto":
+        return by_best_method(model, flat, decomposed, searched)
+    return {"decomposition": decomposed, "tree_search": searched}.get(method, flat)()
 
 
-def quick_policy(model: Model) -> StatePolicy | VectorPolicy:
-    """A good policy for little work: no effort goes into an upper bound, or on after the policy has settled."""
+def quick_policy(model: Model) -> SolvedPolicy:
+    """A good policy for little work, by whichever method suits the model."""
+    return by_best_method(
+        model, lambda: quick_flat_policy(model), lambda: quick_decomposition(model), lambda: TreeSearchPlanner(model)
+    )
+
+
+def quick_flat_policy(model: Model) -> SolvedPolicy:
+    """No effort goes into an upper bound, or on after the policy has settled."""
     if not model.hidden:
-        return solve(model).policy
+        return _Run(model, "auto").by_state().policy
     return _Run(model, "point_based").point_based(prove=False).policy
+
+
+def quick_decomposition(model: Model, time: float | None = None) -> DecompositionPlanner:
+    return plan_by_decomposition(model, time or QUICK_WORK, time=time)[0]
+
+
+def _estimated(
+    policy: SolvedPolicy, method: str, stopped: str, end: int | None, decisions: float, began: float
+) -> Solution:
+    estimate, error = (None, None) if stopped == "interrupted" else simulated_value(policy, end, decisions)
+    return Solution(policy, -math.inf, math.inf, method, False, stopped, perf_counter() - began, (), estimate, error)
 
 
 @dataclass

@@ -1,0 +1,246 @@
+"""Scores the planner by decomposition beside published results: `python -m benchmarks.components DATA`.
+
+DATA is the folder that holds `kofn_finite` and `imp_marl_kofn`. Each setting is built as a network, solved, and
+scored on seeds that planning never sees, by its paper's own rule. `--baselines` scores fixed rules in place of the
+planner, to check the scorers against the figures published for those rules.
+"""
+
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+
+import ddn
+
+WAIT, INSPECT, REPAIR = range(3)
+JOB = {"job": {"options": ["wait", "inspect", "repair"], "default": "wait"}}
+EPISODES = {3: 6000, 5: 4000, 10: 2000, 50: 300, 100: 200}
+HEURISTICS = {3: (10, 2), 5: (10, 5), 10: (8, 10), 50: (10, 50), 100: (16, 100)}  # interval, components inspected
+
+
+def chance_down(failed, k):
+    """For (episodes, components) independent chances of having failed, that fewer than k work."""
+    up = np.zeros((len(failed), failed.shape[1] - k + 1))
+    up[:, 0] = 1
+    for chance in failed.T[..., None]:
+        up = up * (1 - chance) + np.pad(up[:, :-1], ((0, 0), (1, 0))) * chance
+    return 1 - up.sum(axis=1)
+
+
+def kofn_network(setting):
+    def tables(unit):
+        announced = [[0, 0, 0, 0, 1]] * 3 + [[0, 0, 0, 1, 0]]
+        readings = [announced, [[*row, 0] for row in unit["inspection"]], announced]
+        moves = [unit["deterioration"], unit["deterioration"], unit["transition_if_replaced"]]
+        return {
+            "state": {"wear": {"next": {"given": ["job", "wear"], "table": moves}}},
+            "sensors": {"seen": {"reading": {"given": ["job", "wear"], "table": readings}}},
+            "utilities": {"work": {"given": ["job"], "table": [0, -unit["inspect_cost"], -unit["replace_cost"]]}},
+        }
+
+    network = ddn.DynamicDecisionNetwork("kofn", discount=setting["discount"], horizon=setting["evaluation_steps"])
+    first, values = tables(setting["components"][0]), ["new", "worn", "poor", "failed"]
+    first["state"]["wear"] |= {"values": values, "initial": setting["initial"]}
+    first["sensors"]["seen"] |= {"values": [*values, "working"]}
+    differences = {number: tables(unit) for number, unit in enumerate(setting["components"], 1)}
+    network.add_component("unit", setting["n"], decisions=JOB, differences=differences, **first)
+    network.add_count("working", {"wear": values[:3]}, of="unit")
+    network.add_utility("outage", [{"if": {"working": f"..{setting['k'] - 1}"}, "then": -setting["failure_cost"]}])
+    return network
+
+
+def score_kofn(network, setting, policy, episodes, seed):
+    """Each episode's cost, with every outage counted at its chance under the belief."""
+    costs = np.zeros(episodes)
+    prices = np.array([[0, unit["inspect_cost"], unit["replace_cost"]] for unit in setting["components"]])
+
+    class Scoring:
+        def choose(self, situation):
+            failed = np.column_stack(
+                [situation.beliefs.marginal(f"unit{i + 1}.wear")[:, 3] for i in range(len(prices))]
+            )
+            jobs = policy.choose(situation) if policy else np.where(failed > 0.5, REPAIR, WAIT)
+            cost = prices[np.arange(len(prices)), jobs].sum(axis=1)
+            cost = cost + setting["failure_cost"] * chance_down(failed, setting["k"])
+            costs[situation.episodes] += setting["discount"] ** situation.step * cost
+            return jobs
+
+    ddn.simulate(network, Scoring(), episodes=episodes, seed=seed, keep=0)
+    return costs
+
+
+class Fatigue:
+    """One IMP-MARL setting. The uncorrelated ones have a shared factor with a single value."""
+
+    def __init__(self, folder, rules, setting):
+        self.rules, self.setting, self.n, self.k = rules, setting, setting["n"], setting["k"]
+        arrays, shared = np.load(folder / "model.npz"), np.load(folder / "correlation.npz")
+        self.moves, self.detection = arrays["deterioration"], arrays["detection"]
+        self.prior, self.initial, self.repaired = np.ones(1), arrays["initial"][None], arrays["initial"][None]
+        if setting["correlated"]:
+            self.prior, self.initial = shared["factor_prior"], shared["initial_given_factor"]
+            self.repaired = shared["repaired_given_factor"]
+        inspection = rules["inspection_cost_with_campaign" if setting["campaign"] else "inspection_cost"]
+        self.prices = np.array([0, inspection, rules["repair_cost"]])
+        self.campaign = rules["campaign_cost"] * setting["campaign"]
+
+    def network(self):
+        """The published risk depends on the belief, so the network charges for going down in its place."""
+        ages, bins, rules = len(self.moves), len(self.detection), self.rules
+        network = ddn.DynamicDecisionNetwork("fatigue", discount=rules["discount"], horizon=rules["horizon"])
+        initial = self.initial[0]
+        if self.setting["correlated"]:
+            factors = len(self.prior)
+            staying = {"given": ["factor"], "table": np.eye(factors)}
+            network.add_state("factor", range(factors), initial=self.prior, next=staying)
+            initial = {"given": ["factor"], "table": self.initial}
+        older = np.eye(ages)[np.minimum(np.arange(ages) + 1, ages - 1)]
+        renewed = np.broadcast_to(self.prior @ self.repaired, self.moves.shape)
+        age = {"given": ["job", "age"], "table": np.array([older, older, np.eye(ages)[[0] * ages]])}
+        crack = {"given": ["job", "age", "crack"], "table": np.array([self.moves, self.moves, renewed])}
+        found = {"given": ["crack"], "table": np.column_stack([1 - self.detection, self.detection])}
+        network.add_component(
+            "joint",
+            self.n,
+            decisions=JOB,
+            state={
+                "age": {"values": range(ages), "observed": True, "initial": "0", "next": age},
+                "crack": {"values": range(bins), "initial": initial, "next": crack},
+            },
+            sensors={"found": {"values": ["no", "yes"], "when": {"job": "inspect"}, "reading": found}},
+            utilities={"work": {"given": ["job"], "table": -self.prices}},
+        )
+        network.add_count("failed", {"crack": str(bins - 1)}, of="joint")
+        going_down = {"failed": f"..{self.n - self.k}", "next.failed": f"{self.n - self.k + 1}.."}
+        network.add_utility("collapse", [{"if": going_down, "then": -rules["failure_cost"]}])
+        if self.campaign:
+            network.add_count("jobs", {"job": ["inspect", "repair"]}, of="joint")
+            network.add_utility("campaign", [{"if": {"jobs": "1.."}, "then": -self.campaign}])
+        return network
+
+    def score(self, choose, episodes, random):
+        """Returns by the published rule. `choose` is given the step, the marginal chances of failure, and the
+        last step's jobs, ages and detections."""
+        shape, returns = (episodes, self.n), np.zeros(episodes)
+        beliefs = np.tile(self.initial, (*shape, 1, 1))  # given the factor
+        factor, ages = np.tile(self.prior, (episodes, 1)), np.zeros(shape, int)
+        jobs, found = np.zeros(shape, int), np.zeros(shape, bool)
+        for step in range(self.rules["horizon"]):
+            before = np.einsum("ef,enf->en", factor, beliefs[..., -1])
+            jobs = choose(step, before, jobs, ages, found)
+            for age in np.unique(ages):
+                beliefs[ages == age] = beliefs[ages == age] @ self.moves[age]
+            beliefs[jobs == REPAIR], ages = self.repaired, np.where(jobs == REPAIR, 0, ages + 1)
+            predicted, inspected = np.einsum("ef,enf->en", factor, beliefs[..., -1]), jobs == INSPECT
+            chance = np.einsum("ef,enf->en", factor, beliefs @ self.detection)
+            found = inspected & (chance >= 1e-5) & (random.random(shape) < chance)
+            seen = beliefs[inspected] * np.where(found[inspected, None, None], self.detection, 1 - self.detection)
+            likelihoods = np.ones(beliefs.shape[:3])
+            likelihoods[inspected] = seen.sum(axis=2)
+            beliefs[inspected], factor = seen / seen.sum(axis=2, keepdims=True), factor * likelihoods.prod(axis=1)
+            factor /= factor.sum(axis=1, keepdims=True)
+            after = np.where(inspected, predicted, np.einsum("ef,enf->en", factor, beliefs[..., -1]))
+            now, then = chance_down(before, self.k), chance_down(after, self.k)
+            cost = self.rules["failure_cost"] * np.where(then < now, then, then - now)
+            cost += self.prices[jobs].sum(axis=1) + self.campaign * jobs.any(axis=1)
+            returns -= self.rules["discount"] ** step * cost
+        return returns
+
+
+def following(network, policy):
+    """A ddn policy as `Fatigue.score` wants it. It sees only the jobs and the readings, through ddn's filter."""
+    model, tracker, held = network.compile(), ddn.Filter(network), {}
+
+    def choose(step, failed, jobs, ages, found):
+        readings = np.hstack([ages, np.where(jobs == INSPECT, found, -1)]).astype(np.int32)
+        rows = ddn.Log(model, jobs.astype(np.int32), readings)
+        held["beliefs"] = tracker.advance(held["beliefs"], rows)[0] if step else tracker.begin(rows)
+        episodes, random = np.arange(len(jobs)), np.random.default_rng(0)
+        return policy.choose(ddn.Situation(model, step, episodes, readings, held["beliefs"], random, {}))
+
+    return choose
+
+
+def inspecting(interval, count):
+    def choose(step, failed, jobs, ages, found):
+        riskiest = np.argsort(np.argsort(-failed, axis=1, kind="stable"), axis=1) < count
+        return np.where(found, REPAIR, np.where(riskiest & (step > 0) & (step % interval == 0), INSPECT, WAIT))
+
+    return choose
+
+
+def with_error(scores):
+    return f"{scores.mean():.2f} ± {scores.std(ddof=1) / len(scores) ** 0.5:.2f}"
+
+
+def planned(network, arguments):
+    """The policy, and the seconds that it took."""
+    began = time.process_time()
+    policy = ddn.solve(network, arguments.method).policy
+    return policy, time.process_time() - began
+
+
+def run_kofn(folder, arguments):
+    print("\n| k of 5 | cost ± s.e. | published | cost / published | planning, s |\n|---|---|---|---|---|")
+    for setting in json.loads((folder / "models.json").read_text()).values():
+        if setting["k"] in arguments.k:
+            network = kofn_network(setting)
+            policy, seconds = (None, 0) if arguments.baselines else planned(network, arguments)
+            costs = score_kofn(network, setting, policy, int(20_000 * arguments.episodes), arguments.seed)
+            best = setting["published_cost"]["replace_on_failure" if arguments.baselines else "best"]
+            print(f"| {setting['k']} | {with_error(costs)} | {best} | {costs.mean() / best:.3f} | {seconds:.0f} |")
+
+
+def run_fatigue(folder, arguments):
+    rules = json.loads((folder / "published.json").read_text())
+    columns = ["never act", "heuristic"] if arguments.baselines else ["return ± s.e.", "cost / best learner's"]
+    print(f"\n| variant | n | {' | '.join(columns)} | published heuristic | best learner | planning, s |")
+    print("|---" * 7 + "|")
+    for setting in rules["results"]:
+        variant = ("correlated" if setting["correlated"] else "uncorrelated") + "-campaign" * setting["campaign"]
+        if variant not in arguments.variants or setting["n"] not in arguments.n:
+            continue
+        problem, random = Fatigue(folder, rules, setting), np.random.default_rng(arguments.seed)
+        if arguments.baselines:
+            choose, seconds = inspecting(*HEURISTICS[problem.n]), 0
+        else:
+            network = problem.network()
+            policy, seconds = planned(network, arguments)
+            choose = following(network, policy)
+        episodes = max(int(EPISODES[problem.n] * arguments.episodes), 2)
+        blocks = np.array_split(range(episodes), 1 + episodes * problem.n * len(problem.prior) // 200_000)
+        returns = np.concatenate([problem.score(choose, len(block), random) for block in blocks])
+        cells = [with_error(returns), f"{returns.mean() / setting['best_learned']:.3f}"]
+        if arguments.baselines:
+            cells = [f"{problem.score(inspecting(1, 0), 1, random)[0]:.3f}", cells[0]]
+        published = f"{setting['heuristic']:.1f} | {setting['best_learned']}"
+        print(f"| {variant} | {problem.n} | {' | '.join(cells)} | {published} | {seconds:.0f} |", flush=True)
+
+
+def main():
+    variants = ["uncorrelated", "uncorrelated-campaign", "correlated", "correlated-campaign"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--k", type=int, nargs="*", default=[1, 2, 3, 4, 5], help="settings of kofn_finite")
+    parser.add_argument("--n", type=int, nargs="*", default=list(EPISODES), help="sizes of imp_marl_kofn")
+    parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
+    parser.add_argument("--method", default="auto")
+    parser.add_argument("--episodes", type=float, default=1, help="a factor on the number of episodes")
+    parser.add_argument("--seed", type=int, default=2024)
+    parser.add_argument("--baselines", action="store_true")
+    arguments = parser.parse_args()
+    for name, run, chosen in (("kofn_finite", run_kofn, arguments.k), ("imp_marl_kofn", run_fatigue, arguments.n)):
+        if not (arguments.data / name).is_dir():
+            print(f"Skipped {name}: it is not in {arguments.data}.")
+        elif chosen:
+            run(arguments.data / name, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,171 @@
+"""The planner by decomposition, as a policy and as a source of advice."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ddn.arrays import Floats, Ints
+from ddn.errors import DDNError, TooLargeError
+from ddn.inference.belief import Belief, Beliefs, places_in
+from ddn.model.factored import State
+from ddn.model.variables import next_name
+from ddn.planning.advice import Advice, Alternative, Plan, check_step
+from ddn.planning.decomposition.graph import Graph, Step, distinct_rows
+from ddn.planning.decomposition.joint import FREE, Choices, Prospects, choose_jointly
+from ddn.planning.decomposition.outlook import Outlook
+from ddn.simulation.policy import Situation
+
+_ROWS_AT_ONCE = 20_000  # units times components
+_CHANGES_LISTED = 5
+_NO_ACTION = (
+    "found no action that `forbidden` allows at step {}; fill in the observed variables, or loosen the rules so that "
+    "changing one component at a time leads to an allowed action"
+)
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """Some units' beliefs, as the joint decision needs them."""
+
+    layer: int
+    prospects: Prospects
+    rows: Ints  # (units, components)
+    settings: Floats  # (units, settings)
+
+
+class DecompositionPlanner:
+    method = "decomposition (approximate)"
+
+    def __init__(self, outlook: Outlook, caution: float = 1.0) -> None:
+        """`caution` multiplies the risks that are forecast for later steps."""
+        self.outlook, self.caution, self.system = outlook, caution, outlook.system
+        self.model, self.end = self.system.model, self.system.timeline.end
+        columns, components = places_in(self.model).decisions, self.system.structure.components
+        self._columns = [
+            np.array([[columns[each.name] for each in components[k].decisions] for k in members], int)
+            for members in self.system.structure.kinds
+        ]
+
+    @property
+    def expects_exactly(self) -> bool:
+        """Whether the components are independent in a step, given exact beliefs, so that convolution is exact."""
+        structure = self.system.structure
+        moving = {next_name(state.name) for state in structure.shared}
+        tables = [table for each in structure.components for table in each.all_tables()]
+        tables += [each.table for each in structure.couplings]
+        return all(state.observed for state in structure.shared) and all(moving.isdisjoint(t.axes) for t in tables)
+
+    def choose(self, situation: Situation) -> Ints:
+        assert situation.beliefs is not None
+        return self.decide_all(situation.beliefs)[0]
+
+    def decide_all(self, beliefs: Beliefs) -> tuple[Ints, Floats]:
+        """For each unit, its options and the utility that they are expected to bring in this step."""
+        check_step(self.model, self.end, beliefs.step)
+        options, utilities = [], []
+        for units in np.array_split(
+            np.arange(len(beliefs)), -(-len(beliefs) // max(_ROWS_AT_ONCE // self.system.size, 1))
+        ):
+            choices = self._best(self._see(beliefs if len(units) == len(beliefs) else beliefs.take(units)))
+            if (choices.values == -np.inf).any():
+                raise DDNError(_NO_ACTION.format(beliefs.step))
+            options.append(self._options(choices.actions))
+            utilities.append(choices.utilities)
+        return np.concatenate(options), np.concatenate(utilities)
+
+    def advise(self, belief: Belief) -> Advice:
+        """The alternatives are a few near the best action, and doing nothing."""
+        check_step(self.model, self.end, belief.step)
+        seen = self._see(belief.batch)
+        best = self._best(seen)
+        if best.values[0] == -np.inf:
+            raise DDNError(_NO_ACTION.format(belief.step))
+        near = np.unique([*self._near(seen, best.actions[0])], axis=0)
+        others = self._best(seen, near[(near != best.actions).any(axis=1)])
+        actions, scores = np.vstack([best.actions, others.actions]), np.append(best.scores, others.scores)
+        values = scores + (best.values[0] - best.scores[0])
+        alternatives = [
+            Alternative(
+                {each.name: each.values[k] for each, k in zip(self.model.decisions, options, strict=True)}, float(value)
+            )
+            for options, value in sorted(zip(self._options(actions), values, strict=True), key=lambda pair: -pair[1])
+            if value > -np.inf
+        ]
+
+        def project(depth: int, width: int | None) -> Plan:
+            if depth > 1:
+                raise TooLargeError(
+                    "decomposition does not list the readings to come, so its plan is one decision deep"
+                )
+            return Plan(alternatives[0].action, alternatives[0].value)
+
+        return Advice(alternatives, self.method, False, project)
+
+    def _near(self, seen: _Seen, actions: Ints) -> Iterator[Ints]:
+        """Idling, the most tempting single changes, and each of those in place of the least wanted job."""
+        components = np.arange(len(actions))
+        eagerness = seen.prospects.eagerness[seen.rows[0], :, self.outlook.homes]
+        yield np.where(eagerness[:, 0] > -np.inf, 0, actions)
+        gains = eagerness - eagerness[components, actions, None]
+        gains[components, actions] = -np.inf
+        weakest = int(np.where(actions > 0, gains[:, 0], -np.inf).argmax())
+        for among in (actions > 0, actions == 0):
+            open_to = np.where(among[:, None], gains, -np.inf)
+            for cell in np.argsort(-open_to, axis=None, kind="stable")[:_CHANGES_LISTED]:
+                component, action = divmod(int(cell), gains.shape[1])
+                if open_to[component, action] > -np.inf:
+                    changed = np.where(components == component, action, actions)
+                    yield changed
+                    if actions[component] == 0 and gains[weakest, 0] > -np.inf:
+                        yield np.where(components == weakest, 0, changed)
+
+    def _best(self, seen: _Seen, fixed: Ints | None = None) -> Choices:
+        """With `fixed`, the worth of each of those joint actions to one unit."""
+        copies = 1 if fixed is None else len(fixed)
+        rows, settings = seen.rows.repeat(copies, axis=0), seen.settings.repeat(copies, axis=0)
+        fixed = np.full(rows.shape, FREE) if fixed is None else fixed
+        return choose_jointly(self.outlook, self.caution, seen.layer, seen.prospects, rows, settings, fixed)
+
+    def _options(self, actions: Ints) -> Ints:
+        options = np.zeros((len(actions), len(self.model.decisions)), np.int32)
+        for graph, members, columns in zip(self.system.graphs, self.system.structure.kinds, self._columns, strict=True):
+            options[:, columns] = graph.dynamics.options[actions[:, members]]
+        return options
+
+    def _see(self, beliefs: Beliefs) -> _Seen:
+        system, timeline = self.system, self.system.timeline
+        layer, rows, steps = timeline.layer(beliefs.step), np.empty((len(beliefs), system.size), np.int64), []
+        for graph, members in zip(system.graphs, system.structure.kinds, strict=True):
+            variables = [graph.dynamics.variables_of(system.structure.components[k]) for k in members]
+            step, contexts, copies = _look(graph, timeline.stages[layer], beliefs, variables)
+            rows[:, members] = copies.reshape(len(members), -1).T + sum(len(settings) for _, settings in steps)
+            steps.append((step, contexts // graph.dynamics.contexts_per_setting))
+        settings = beliefs.joint([each.name for each in timeline.settings.variables])
+        return _Seen(layer, Prospects.of(self.outlook, layer, steps), rows, settings)
+
+
+def _look(
+    graph: Graph, stage: int, beliefs: Beliefs, variables: Sequence[tuple[Sequence[State], Sequence[State]]]
+) -> tuple[Step, Ints, Ints]:
+    """A step from each distinct belief of some like components, its context, and which one each (member, unit) has."""
+    columns, size = places_in(beliefs.model).readables, graph.dynamics.hidden
+    known = beliefs.known[:, np.array([[columns[each.name] for each in seen] for seen, _ in variables], int)]
+    if (known >= 0).all():
+        contexts = graph.dynamics.context_space.join(known).T.ravel()
+        chances = np.concatenate([beliefs.joint([each.name for each in hidden]) for _, hidden in variables])
+        distinct, copies = distinct_rows(contexts, chances)
+        return graph.look(stage, contexts[distinct], chances[distinct]), contexts[distinct], copies
+    # An observed variable was left blank: average over its values, and allow only what all of them allow.
+    joints = np.concatenate([beliefs.joint([each.name for each in (*seen, *hidden)]) for seen, hidden in variables])
+    joints = joints.reshape(len(joints), -1, size)
+    shares = joints.sum(axis=2)
+    rows, contexts = np.nonzero(shares)
+    step = graph.look(stage, contexts, joints[rows, contexts] / shares[rows, contexts, None])
+    mixing = sparse.csr_array((shares[rows, contexts], (rows, np.arange(len(rows)))))
+    rewards, patterns = (np.array([mixing @ each for each in part]) for part in (step.rewards, step.patterns))
+    if (rewards == -np.inf).all(axis=0).any():
+        raise DDNError(_NO_ACTION.format(beliefs.step))
+    edges = sparse.block_diag([mixing] * len(rewards), format="csr") @ step.edges
+    return Step(rewards, patterns, edges), shares.argmax(axis=1), np.arange(len(shares))

@@ -1,0 +1,58 @@
+"""A model taken apart: a graph of beliefs for each kind of component, and the couplings between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.model.factored import Model
+from ddn.planning.decomposition.couplings import Couplings
+from ddn.planning.decomposition.dynamics import Dynamics
+from ddn.planning.decomposition.graph import Graph
+from ddn.planning.decomposition.structure import structure_of
+from ddn.planning.decomposition.timeline import Timeline
+
+NODE_LAYERS = 60_000  # nodes times layers, for all kinds together
+MOST_NODES = 3000
+FEWEST_NODES = 40
+MOST_TEAMS = 8
+
+
+@dataclass(frozen=True)
+class Squad:
+    """Like components that follow one plan. The squads of a team change their plans together."""
+
+    kind: int
+    team: int
+    members: Ints
+
+
+class System:
+    def __init__(
+        self, model: Model, end: int | None = None, nodes: Sequence[tuple[Ints, Floats]] | None = None, seed: int = 0
+    ) -> None:
+        """`nodes` gives each kind's contexts and beliefs, in place of a search for them."""
+        self.model, self.structure = model, structure_of(model)
+        components, kinds = self.structure.components, self.structure.kinds
+        self.timeline = timeline = Timeline(model, self.structure.shared, end)
+        self.couplings = Couplings(self.structure, timeline)
+        self.size, random = len(components), np.random.default_rng(seed)
+        each = max(min(NODE_LAYERS // timeline.layers, MOST_NODES) // len(kinds), FEWEST_NODES)
+        self.graphs = []
+        for kind, members in enumerate(kinds):
+            dynamics = Dynamics(components[members[0]], timeline, self.couplings)
+            self.graphs.append(
+                Graph(dynamics, timeline, *nodes[kind]) if nodes else Graph.explore(dynamics, timeline, each, random)
+            )
+        teams = np.empty(self.size, int)
+        teams[np.concatenate(kinds)] = np.arange(self.size) % MOST_TEAMS
+        self.teams = min(self.size, MOST_TEAMS)
+        self.squads = [
+            Squad(kind, int(team), members[teams[members] == team])
+            for kind, members in enumerate(map(np.array, kinds))
+            for team in np.unique(teams[members])
+        ]
+        self.squad_of = np.empty(self.size, int)
+        for number, squad in enumerate(self.squads):
+            self.squad_of[squad.members] = number

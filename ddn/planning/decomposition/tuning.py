@@ -1,0 +1,93 @@
+"""From a model to a planner: prices first, then the few numbers that only trials of the joint policy can settle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.model.factored import Model
+from ddn.planning.decomposition.outlook import Outlook
+from ddn.planning.decomposition.planner import DecompositionPlanner
+from ddn.planning.decomposition.prices import Pricer
+from ddn.planning.decomposition.system import System
+from ddn.planning.decomposition.trials import Trials
+from ddn.planning.pomdp.effort import Effort
+
+_PRICING_SHARE = 0.5
+_FEWEST_EPISODES, _MOST_EPISODES = 4, 2000
+_PLANNED_TRIALS = 8
+_STRIDES = {"limit": 4.0, "set_up": 2.5, "caution": 1.5}
+
+
+@dataclass(frozen=True)
+class _Dials:
+    limit: float
+    set_up: float = 1.0
+    caution: float = 1.0
+
+
+def plan_by_decomposition(
+    model: Model,
+    work: float,
+    *,
+    time: float | None = None,
+    horizon: int | None = None,
+    should_stop: Callable[[], bool] | None = None,
+) -> tuple[DecompositionPlanner, str]:
+    """The planner, and why the search for it stopped. `work` is in the units of Effort, which are about seconds."""
+    effort = Effort()
+    effort.allow(work, time, should_stop)
+    system, random = System(model, horizon), np.random.default_rng(0)
+    dials = _Dials(limit=_usual_gain(system))
+    pricer = Pricer(system, effort, dials.set_up, dials.limit)
+    outlook = Outlook(pricer, pricer.search(_PRICING_SHARE * work, random))
+    outlook, dials = _tuned(outlook, dials, effort, random)
+    return DecompositionPlanner(outlook, dials.caution), effort.exhausted() or "no change of prices helps"
+
+
+def _usual_gain(system: System) -> float:
+    """A first price for a limit: a tenth of the range of a component's utility in a step."""
+    rewards = [graph.steps[0].rewards for graph in system.graphs]
+    return float(np.mean([np.ptp(each[each > -np.inf]) for each in rewards])) / 10 or 1.0
+
+
+def _tuned(outlook: Outlook, dials: _Dials, effort: Effort, random: np.random.Generator) -> tuple[Outlook, _Dials]:
+    """Turn one dial at a time, and keep a turn that wins by a standard error with the same luck."""
+    system, couplings = outlook.system, outlook.system.couplings
+    matters = {
+        "limit": couplings.is_limit.any(),
+        "set_up": couplings.is_set_up.any() and system.timeline.endless,  # a finite problem has its calendar
+        "caution": couplings.is_risk.any(),
+    }
+    strides = {name: stride for name, stride in _STRIDES.items() if matters[name]}
+    if not strides or effort.exhausted():
+        return outlook, dials
+    trials, began = Trials(system), effort.spent
+    trials.returns(outlook, dials.caution, _FEWEST_EPISODES, 0, effort)
+    share = (effort.limit - effort.spent) / (_PLANNED_TRIALS * len(strides)) - trials.overhead
+    each = max(effort.spent - began - trials.overhead, 1e-6) / _FEWEST_EPISODES
+    episodes = int(np.clip(share / each, _FEWEST_EPISODES, _MOST_EPISODES))
+    best = trials.returns(outlook, dials.caution, episodes, 1, effort)
+    for power in (1, 0.5):
+        for name, stride in strides.items():
+            for factor in (stride**power, stride**-power):
+                before = dials
+                while best is not None and not effort.exhausted():
+                    change: dict[str, Any] = {name: getattr(dials, name) * factor}
+                    turned, tried = replace(dials, **change), outlook
+                    if name != "caution":
+                        pricer = Pricer(system, effort, turned.set_up, turned.limit)
+                        tried = Outlook(pricer, pricer.descend(pricer.market(outlook.market.answered), random))
+                    returns = trials.returns(tried, turned.caution, episodes, 1, effort)
+                    if returns is None or not _wins(returns - best):
+                        break
+                    outlook, dials, best = tried, turned, returns
+                if dials is not before:
+                    break
+    return outlook, dials
+
+
+def _wins(gains: Floats) -> bool:
+    return bool(gains.mean() > gains.std(ddof=1) / len(gains) ** 0.5)

@@ -1,0 +1,57 @@
+"""Which family of methods suits a model, judged from its size and structure before any work is done."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from ddn.errors import TooLargeError
+from ddn.model.factored import Model
+from ddn.model.flatten import MOST_ENTRIES
+from ddn.model.variables import amount
+from ddn.planning.decomposition.structure import structure_of
+
+T = TypeVar("T")
+
+# States times actions, above which decomposition does better than a flat solver with its default effort.
+FLAT_POMDP_SIZE = 30_000
+FLAT_MDP_SIZE = 2_000_000
+# Actions often share a matrix, so flattening can succeed after visiting more entries than it may keep.
+_MOST_VISITED = 4 * MOST_ENTRIES
+
+
+def by_best_method(model: Model, flat: Callable[[], T], decomposed: Callable[[], T], searched: Callable[[], T]) -> T:
+    """The result of the most suitable method that can take the model. If none can, the error says why for each."""
+
+    def flat_if_it_may_fit() -> T:
+        if _flat_entries(model) > _MOST_VISITED:
+            sizes = f"{amount(model.state_space.size)} states and {amount(model.action_space.size)} actions"
+            raise TooLargeError(f"its {sizes} make matrices too big to hold")
+        return flat()
+
+    methods = {"Flat solvers": flat_if_it_may_fit, "Decomposition": decomposed, "Tree search": searched}
+    order = list(methods)
+    if _is_better_apart(model):
+        order[:2] = order[1::-1]
+    reasons = {}
+    for name in order:
+        try:
+            return methods[name]()
+        except TooLargeError as error:
+            reasons[name] = str(error)
+    raise TooLargeError(" ".join(["no method can plan for this model.", *(f"{k}: {reasons[k]}." for k in order)]))
+
+
+def _is_better_apart(model: Model) -> bool:
+    size = model.state_space.size * model.action_space.size
+    if size <= FLAT_POMDP_SIZE if model.hidden else size <= FLAT_MDP_SIZE and _flat_entries(model) <= MOST_ENTRIES / 4:
+        return False
+    with suppress(TooLargeError):
+        return sum(bool(each.states) for each in structure_of(model).components) > 2
+    return False
+
+
+def _flat_entries(model: Model) -> int:
+    """About how many transitions flattening would visit."""
+    widths = (-(-len(each.transition.keys) // math.prod(each.transition.shape[:-1])) for each in model.states)
+    return model.state_space.size * model.action_space.size * math.prod(widths)
