@@ -29,6 +29,7 @@ from .planning.mdp.shaping import shaped as shaped
 from .planning.mdp.solve import solve_mdp as solve_mdp
 from .planning.solving import Solution as Solution
 from .planning.solving import solve as solve
+from .planning.tree_search import TreeSearchPlanner as TreeSearchPlanner
 from .render.belief_plots import draw_regions as draw_regions
 from .render.belief_plots import draw_values as draw_values
 from .render.convergence_plot import draw_convergence as draw_convergence

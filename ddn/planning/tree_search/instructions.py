@@ -17,7 +17,7 @@ from ddn.planning.tree_search.kernels import CLEAR, COPY, DRAW, ENDING_SLOT, PAY
 MOST_ACTIONS = 1000
 MOST_COMBINATIONS = 2**21
 _CHUNK = 2**15
-_POOL = 2**14
+_LARGEST_POOL = 2**18
 _FEW_PARENTS = 3
 _MOST_INSPECTED_CELLS = 5_000_000
 
@@ -55,8 +55,9 @@ class World:
         return cases
 
     def luck(self, scenarios: int, depth: int, random: np.random.Generator) -> Luck:
-        pool = random.random(_POOL + depth * len(self.slots))
-        return Luck(pool, random.integers(_POOL, size=scenarios), random.random(scenarios))
+        size = min(8 * scenarios, _LARGEST_POOL)
+        pool = random.random(size + depth * len(self.slots))
+        return Luck(pool, random.integers(size, size=scenarios), random.random(scenarios))
 
     def action(self, number: int) -> dict[str, str]:
         return {each.name: each.values[k] for each, k in zip(self.model.decisions, self.options[number], strict=True)}
