@@ -62,9 +62,21 @@ class _Point:
 _Branches = dict[int, tuple[float, _Point | str]]
 
 
-def policy_graph(probe: Probe, belief: Belief | None, most_nodes: int) -> PolicyGraph:
-    """Follow the policy from a belief, or from the start, the likeliest paths first."""
-    return _Walk(probe).graph(belief, most_nodes)
+def policy_graph(probe: Probe, belief: Belief | None, most_nodes: int, most_links: int | None = None) -> PolicyGraph:
+    """Follow the policy from a belief, or from the start, the likeliest paths first.
+
+    With `most_links`, the graph also stops growing before more pairs of nodes than that are joined.
+    """
+    walk = _Walk(probe)
+    if most_links is None:
+        return walk.graph(belief, most_nodes)
+    graph = walk.graph(belief, 1)
+    for nodes in range(2, most_nodes + 1):
+        larger = walk.graph(belief, nodes) if graph.cut_short else None
+        if larger is None or len({(arc.source, arc.target) for arc in larger.arcs}) > most_links:
+            break
+        graph = larger
+    return graph
 
 
 class _Walk:

@@ -24,23 +24,24 @@ from ddn.render.labels import (
 )
 
 MOST_NODES = 100
+_PAGE_NODES, _PAGE_ARCS = 12, 25
 _MOST_CASES = 2
 
 
 def draw_policy(
-    network: Compilable, policy: Pictured = None, *, belief: Belief | None = None, nodes: int = 12
+    network: Compilable, policy: Pictured = None, *, belief: Belief | None = None, nodes: int | None = None
 ) -> Diagram:
     """A policy as a graph of actions joined by readings, from the start or from `belief`.
 
-    Beliefs from which the policy acts alike share a node. Only the likeliest `nodes` are drawn; readings that
-    lead elsewhere end in a stub, and the picture says that it is cut short.
+    Beliefs from which the policy acts alike share a node. Only the likeliest `nodes` are drawn, by default as many
+    as a page holds; readings that lead elsewhere end in a stub, and the picture says that it is cut short.
     """
     model = network.compile()
-    if not isinstance(nodes, int) or not 1 <= nodes <= MOST_NODES:
+    if nodes is not None and not (isinstance(nodes, int) and 1 <= nodes <= MOST_NODES):
         raise DDNError(f"a policy graph has from 1 to {MOST_NODES} nodes, not {nodes!r}")
     if not model.hidden:
         raise DDNError("nothing is hidden in this model, so its policy needs no graph; draw its transitions or grid")
-    found = policy_graph(Probe(model, policy, belief), belief, nodes)
+    found = policy_graph(Probe(model, policy, belief), belief, nodes or _PAGE_NODES, None if nodes else _PAGE_ARCS)
     notes = ["Beliefs that were found to lead to the same actions share a node, which shows the likeliest."]
     notes = (
         notes * found.merged + [f"Cut short at {len(found.nodes)} nodes: dashed arcs lead to others."] * found.cut_short
