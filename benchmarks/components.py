@@ -182,7 +182,7 @@ def with_error(scores):
 def planned(network, arguments):
     """The policy, and the seconds that it took."""
     began = time.process_time()
-    policy = ddn.solve(network, arguments.method).policy
+    policy = ddn.solve(network, arguments.method, work=arguments.work).policy
     return policy, time.process_time() - began
 
 
@@ -192,7 +192,7 @@ def run_kofn(folder, arguments):
         if setting["k"] in arguments.k:
             network = kofn_network(setting)
             policy, seconds = (None, 0) if arguments.baselines else planned(network, arguments)
-            costs = score_kofn(network, setting, policy, int(20_000 * arguments.episodes), arguments.seed)
+            costs = score_kofn(network, setting, policy, int(10_000 * arguments.episodes), arguments.seed)
             best = setting["published_cost"]["replace_on_failure" if arguments.baselines else "best"]
             print(f"| {setting['k']} | {with_error(costs)} | {best} | {costs.mean() / best:.3f} | {seconds:.0f} |")
 
@@ -231,6 +231,7 @@ def main():
     parser.add_argument("--n", type=int, nargs="*", default=list(EPISODES), help="sizes of imp_marl_kofn")
     parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
     parser.add_argument("--method", default="auto")
+    parser.add_argument("--work", type=float, help="planning effort, in about seconds; by default, ddn's own")
     parser.add_argument("--episodes", type=float, default=1, help="a factor on the number of episodes")
     parser.add_argument("--seed", type=int, default=2024)
     parser.add_argument("--baselines", action="store_true")

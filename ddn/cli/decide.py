@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -15,13 +16,17 @@ from ddn.errors import DDNError, TooLargeError
 MOST_IN_TABLE = 12
 MOST_IN_JSON = 200
 MOST_CONTINGENCIES = 8
+MOST_DECISIONS_AS_COLUMNS = 4
+MOST_BELIEF_LINES = 16
 
 
 @click.command(short_help="Say what to do next.")
 @takes_model
 @click.argument("log", required=False)
 @click.option("--horizon", type=click.IntRange(1), help="Be exact for this many decisions, and count nothing after.")
-@click.option("--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or qmdp or myopic.")
+@click.option(
+    "--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or a named one such as qmdp."
+)
 @click.option("--time", type=float, metavar="SECONDS", help="Search this long, in place of a fixed amount of work.")
 @click.option("--tree", metavar="FILE", help="Draw the lookahead tree (.svg, .png, .pdf or .dot).")
 @unit_option
@@ -36,7 +41,7 @@ def decide(
     unit: str | None,
     as_json: bool,
 ) -> None:
-    """Say what to do next in MODEL, after the history in LOG, with the value of every alternative."""
+    """Say what to do next in MODEL, after the history in LOG, with the value of the alternatives."""
     from ddn.model.variables import label
     from ddn.planning.planner import Planner
 
@@ -59,23 +64,71 @@ def decide(
             {key: getattr(advice, key) for key in ("action", "value", "exact", "method", "upper", "regret")}
             | {"alternatives": [asdict(each) for each in advice.alternatives[:MOST_IN_JSON]]}
             | {"plan": [asdict(each) for each in contingencies], "step": agent.step, "belief": dict(agent.belief)}
+            | {"filter": agent.filter.method}
             | {"absent_columns": [] if history is None else list(history.absent)}
         )
         return
     if history is not None:
         note_absent(history)
-    say(f"Belief at step {agent.step}:")
-    print_belief(agent.belief)
+    defaults = {each.name: each.default for each in agent.model.decisions}
+    is_large = len(defaults) > MOST_DECISIONS_AS_COLUMNS
+    _print_belief(agent, advice, _changes(defaults, advice.action))
     say()
-    say(f"Do: {label(advice.action)}", bold=True)
+    say(f"Do: {_jobs(defaults, advice.action) if is_large else label(advice.action)}", bold=True)
     for contingency in contingencies[:MOST_CONTINGENCIES]:
         say(f"  then {contingency}")
     if contingencies[MOST_CONTINGENCIES:]:
         say(f"  and {len(contingencies) - MOST_CONTINGENCIES} less likely cases")
     say()
-    _print_alternatives(advice)
+    (_print_changes if is_large else _print_alternatives)(advice)
     say()
     say(_accuracy(advice))
+    if not agent.belief.batch.exact:
+        say(f"The belief is approximate too, by {agent.filter.method}.")
+
+
+def _changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> dict[str, str]:
+    return {name: option for name, option in after.items() if option != before[name]}
+
+
+def _by_option(options: Mapping[str, str]) -> str:
+    """Such as `repair: pump2.job, pump7.job; inspect: pump4.job`."""
+    names: dict[str, list[str]] = {}
+    for name, option in options.items():
+        names.setdefault(option, []).append(name)
+    return "; ".join(f"{option}: {', '.join(each)}" for option, each in names.items())
+
+
+def _jobs(defaults: Mapping[str, str | None], action: Mapping[str, str]) -> str:
+    jobs = _changes(defaults, action)
+    if not jobs:
+        return f"nothing (all {len(action)} decisions take their defaults)"
+    return _by_option(jobs) + " (the rest take their defaults)" * (len(jobs) < len(action))
+
+
+def _print_belief(agent: ddn.Agent, advice: ddn.Advice, jobs: Mapping[str, str]) -> None:
+    """Of a large model, the shared variables and those of the copies that get a job, or nearly do."""
+    names = list(agent.belief)
+    if len(names) > MOST_BELIEF_LINES and agent.model.components:
+        near = (name for each in advice.alternatives[1:4] for name in _changes(advice.action, each.action))
+        copies = {name.partition(".")[0] for name in (*jobs, *near)}
+        names = [name for name in names if not agent.model.origin(name)[0] or name.partition(".")[0] in copies]
+        names = names[:MOST_BELIEF_LINES]
+    say(f"Belief at step {agent.step}:")
+    print_belief({name: agent.belief[name] for name in names})
+    if len(names) < len(agent.belief):
+        say(f"  and {len(agent.belief) - len(names)} more variables, which --json lists")
+
+
+def _print_changes(advice: ddn.Advice) -> None:
+    """With too many decisions for a column each, only how each alternative differs from the advice."""
+    rows = []
+    for each in advice.alternatives[:MOST_IN_TABLE]:
+        changes = _changes(advice.action, each.action)
+        shown = dict(list(changes.items())[:MOST_DECISIONS_AS_COLUMNS])
+        more = f" and {len(changes) - len(shown)} more" * (len(changes) > len(shown))
+        rows.append([number(each.value), _by_option(shown) + more or "(as advised)"])
+    print_table(["value", "change"], rows, right=[0])
 
 
 def _print_alternatives(advice: ddn.Advice) -> None:

@@ -65,7 +65,7 @@ def belief_columns(filtered: Any, names: Sequence[str]) -> dict[str, list[str]]:
     return columns
 
 
-def print_belief(belief: ddn.Belief) -> None:
+def print_belief(belief: Mapping[str, Mapping[str, float]]) -> None:
     from ddn.inference.belief import likeliest
 
     width = max(map(len, belief))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -28,8 +29,8 @@ from ddn.cli.output import number, print_json, progress, say
     "--method",
     default="auto",
     show_default=True,
-    help="point_based, incremental_pruning, qmdp, informed or blind. If nothing is hidden, also value_iteration, "
-    "policy_iteration, modified_policy_iteration, backward_induction or rtdp.",
+    help="point_based, incremental_pruning, qmdp, informed or blind; for large models, decomposition or tree_search. "
+    "If nothing is hidden, also value_iteration, policy_iteration, modified_policy_iteration, backward_induction or rtdp.",
 )
 @click.option("-o", "--output", metavar="POLICY", help="Save the policy (.npz), for `--policy`.")
 @json_option
@@ -44,6 +45,7 @@ def solve(
 ) -> None:
     """Find a policy for MODEL, with a lower and an upper bound on the optimum at the start.
 
+    A model too big for bounds gets a simulated estimate of what its policy earns.
     Ctrl-C stops the search and keeps the best policy so far.
     """
     from ddn.formats.policy_file import check_policy_name
@@ -68,13 +70,18 @@ def solve(
         if output:
             ddn.save_policy(solution, output)
     if as_json:
-        keys = ("lower", "upper", "seconds", "stopped", "converged", "method")
+        keys = ("lower", "upper", "estimate", "standard_error", "seconds", "stopped", "converged", "method")
         print_json({key: getattr(solution, key) for key in keys})
         return
-    say(f"The optimum at the start is between {number(solution.lower)} and {number(solution.upper)}.", bold=True)
+    bounded = math.isfinite(solution.lower) or math.isfinite(solution.upper)
+    if bounded:
+        say(f"The optimum at the start is between {number(solution.lower)} and {number(solution.upper)}.", bold=True)
+    if solution.estimate is not None:
+        earned = f"{number(solution.estimate)} ± {solution.standard_error:.3g}"
+        say(f"From the start the policy earns {earned} (a simulated estimate and its standard error).", bold=True)
     say(f"Method: {solution.method}. Stopped after {solution.seconds:.2f} s: {solution.stopped}.")
     if not solution.converged:
-        say("The bounds have not met, so the policy is approximate.")
+        say(f"{'The bounds have not met' if bounded else 'No bounds are known'}, so the policy is approximate.")
     if output:
         say(f"Saved the policy as {output}.")
 

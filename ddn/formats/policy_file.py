@@ -2,7 +2,9 @@
 
 `header` is JSON. A policy by state has `values` (steps, states) and `actions`. A policy by vectors has, for
 each set k, `states_k`, `values_k` (vectors, states) and `actions_k`, and the sets' layers in the header. States
-and actions are numbered in C order over the variables as the model declares them.
+and actions are numbered in C order over the variables as the model declares them. A policy by decomposition has
+the `prices` that its plans answer and, for each kind of component k, the `contexts_k` and `beliefs_k` of its nodes;
+the plans are worked out again on loading. Tree search has only its settings.
 """
 
 import json
@@ -17,9 +19,16 @@ from ddn.errors import DDNError, TooLargeError
 from ddn.files import PathLike, replacing
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_pomdp
+from ddn.planning.decomposition.outlook import Outlook
+from ddn.planning.decomposition.planner import DecompositionPlanner
+from ddn.planning.decomposition.prices import Pricer
+from ddn.planning.decomposition.structure import structure_of
+from ddn.planning.decomposition.system import System
 from ddn.planning.policies import StatePolicy, VectorPolicy, Vectors
 from ddn.planning.pomdp.belief_space import BeliefSpace
-from ddn.planning.solving import Solution
+from ddn.planning.pomdp.effort import Effort
+from ddn.planning.solving import Solution, SolvedPolicy
+from ddn.planning.tree_search import TreeSearchPlanner
 
 FORMAT_VERSION = 1
 MOST_POLICY_BYTES = 8 * 2**30
@@ -34,12 +43,21 @@ def check_policy_name(path: PathLike) -> None:
 def save_policy(solution: Solution, path: PathLike) -> None:
     check_policy_name(path)
     policy = solution.policy
-    header: dict[str, Any] = {"format": FORMAT_VERSION, "fingerprint": solution.fingerprint, "end": policy.end}
+    header: dict[str, Any] = {"format": FORMAT_VERSION, "fingerprint": solution.fingerprint}
+    header |= {"end": getattr(policy, "end", None), "estimate": [solution.estimate, solution.standard_error]}
     header |= {"model": policy.model.name} | {key: getattr(solution, key) for key in _SUMMARY}
     arrays: dict[str, Any] = {}
     if isinstance(policy, StatePolicy):
         header |= {"kind": "states", "error": policy.error}
         arrays = {"values": np.array(policy.values), "actions": np.array(policy.actions)}
+    elif isinstance(policy, DecompositionPlanner):
+        pricer = policy.outlook.pricer
+        header |= {"kind": "components", "dials": [pricer.set_up, pricer.limit, policy.caution]}
+        arrays = {"prices": policy.outlook.market.answered}
+        for number, graph in enumerate(policy.system.graphs):
+            arrays |= {f"contexts_{number}": graph.contexts, f"beliefs_{number}": graph.beliefs}
+    elif isinstance(policy, TreeSearchPlanner):
+        header |= {"kind": "search", "simulations": policy.simulations, "depth": policy.depth}
     else:
         header |= {"kind": "vectors", "description": policy.method, "layers": [each.layer for each in policy.vectors]}
         for number, each in enumerate(policy.vectors):
@@ -67,8 +85,10 @@ def load_policy(network: Compilable, path: PathLike) -> Solution:
                     f"{path} was solved for another model ({header['model']!r}), or before a change to this one or "
                     "its parameters; solve this model again"
                 )
-            policy = {"states": _by_state, "vectors": _by_vectors}[header["kind"]](model, header, arrays)
-            return Solution(policy, *(header[key] for key in _SUMMARY))
+            readers = {"states": _by_state, "vectors": _by_vectors, "components": _by_components, "search": _by_search}
+            policy, (estimate, error) = readers[header["kind"]](model, header, arrays), header["estimate"]
+            summary = {key: header[key] for key in _SUMMARY}
+            return Solution(policy, **summary, estimate=estimate, standard_error=error)
     except DDNError:
         raise
     except OSError as error:
@@ -96,14 +116,14 @@ def _checked(model: Model, values: Any, actions: Any) -> None:
     _require(actions.min() >= -1 and actions.max() < model.action_space.size)
 
 
-def _by_state(model: Model, header: dict[str, Any], arrays: Any) -> StatePolicy | VectorPolicy:
+def _by_state(model: Model, header: dict[str, Any], arrays: Any) -> SolvedPolicy:
     values, actions = arrays["values"], arrays["actions"]
     _checked(model, values, actions)
     _require(values.shape[1] == actions.shape[1] == model.state_space.size)
     return StatePolicy(model, values, actions, header["end"], header["error"])
 
 
-def _by_vectors(model: Model, header: dict[str, Any], arrays: Any) -> StatePolicy | VectorPolicy:
+def _by_vectors(model: Model, header: dict[str, Any], arrays: Any) -> SolvedPolicy:
     vectors = []
     for number, layer in enumerate(header["layers"]):
         each = Vectors(layer, *(arrays[f"{part}_{number}"] for part in ("states", "values", "actions")))
@@ -111,3 +131,19 @@ def _by_vectors(model: Model, header: dict[str, Any], arrays: Any) -> StatePolic
         _require(each.values.shape == (*each.actions.shape, *each.states.shape) and (np.diff(each.states) > 0).all())
         vectors.append(each)
     return VectorPolicy(model, BeliefSpace(flatten_to_pomdp(model), header["end"]), vectors, header["description"])
+
+
+def _by_components(model: Model, header: dict[str, Any], arrays: Any) -> SolvedPolicy:
+    nodes = [(arrays[f"contexts_{k}"], arrays[f"beliefs_{k}"]) for k in range(len(structure_of(model).kinds))]
+    for contexts, beliefs in nodes:
+        _require(contexts.dtype.kind == "i" and contexts[0] == 0 and np.isin(np.diff(contexts), (0, 1)).all())
+        _require(len(beliefs) == len(contexts) and (beliefs >= 0).all() and np.allclose(beliefs.sum(axis=1), 1))
+    system, prices, (set_up, limit, caution) = System(model, header["end"], nodes), arrays["prices"], header["dials"]
+    pricer = Pricer(system, Effort(), set_up, limit)
+    _require(prices.shape == (len(system.squads), *pricer.linear.shape) and np.isfinite(prices).all())
+    _require(all(0 < dial < np.inf for dial in header["dials"]))
+    return DecompositionPlanner(Outlook(pricer, pricer.market(prices)), caution)
+
+
+def _by_search(model: Model, header: dict[str, Any], arrays: Any) -> SolvedPolicy:
+    return TreeSearchPlanner(model, header["simulations"], header["depth"])

@@ -58,7 +58,7 @@ class Advice:
     says; `upper` bounds the optimum, and `regret` bounds the loss from taking this action and not the best.
     """
 
-    alternatives: Sequence[Alternative]  # every allowed action, the advised one first and then by value
+    alternatives: Sequence[Alternative]  # the advised one, then by value every allowed action, or the best few
     method: str
     exact: bool
     _project: Callable[[int, int | None], Plan] = field(repr=False, compare=False)

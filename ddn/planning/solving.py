@@ -72,6 +72,7 @@ def solve(
     method: str = "auto",
     *,
     time: float | None = None,
+    work: float | None = None,
     precision: float | None = None,
     horizon: int | None = None,
     progress: Callable[[float, float, float], None] | None = None,
@@ -81,15 +82,16 @@ def solve(
     too big for those, it takes "decomposition" if the model falls into components, and else "tree_search".
 
     It stops when the bounds are within `precision`, after `time` seconds, or when `should_stop()` is true.
-    With no `time`, the point-based method stops after a fixed amount of work, so that its answer repeats.
+    With no `time`, a search stops after a fixed amount of `work` (in about seconds), so that its answer repeats.
     `horizon` plans for that many decisions and nothing after. `progress` is given (seconds, lower, upper).
     """
     model = network.compile()
     if method not in METHODS:
         raise DDNError(unknown("method", method, METHODS))
-    for name, number in (("time", time), ("precision", precision), ("horizon", horizon)):
+    for name, number in (("time", time), ("work", work), ("precision", precision), ("horizon", horizon)):
         if number is not None and not 0 < number < math.inf:
             raise DDNError(f"the {name} is a number above 0, not {number!r}")
+    effort = work or time or SOLVE_WORK
 
     def flat() -> Solution:
         name = "point_based" if method == "auto" and model.hidden else method
@@ -97,22 +99,22 @@ def solve(
             raise DDNError(
                 f"{name} needs every variable observed, and {model.hidden[0].name} is hidden; use point_based"
             )
-        run = _Run(model, name, time, precision, horizon, progress, should_stop)
+        run = _Run(model, name, time, precision, horizon, progress, should_stop, work)
         if name not in BELIEF_METHODS:
             return run.by_state()
         return {"point_based": run.point_based, "incremental_pruning": run.exact}.get(name, run.simple_bound)()
 
     def decomposed() -> Solution:
-        began, work, seconds = perf_counter(), time or SOLVE_WORK, time and 0.75 * time
-        planner, stopped = plan_by_decomposition(model, work, time=seconds, horizon=horizon, should_stop=should_stop)
-        decisions = _ESTIMATE_DECISIONS * work / planner.system.size
+        began, seconds = perf_counter(), time and 0.75 * time  # the rest is for the estimate
+        planner, stopped = plan_by_decomposition(model, effort, time=seconds, horizon=horizon, should_stop=should_stop)
+        decisions = _ESTIMATE_DECISIONS * effort / planner.system.size
         return _estimated(planner, "decomposition", stopped, planner.end, decisions, began)
 
     def searched() -> Solution:
         began, planner = perf_counter(), TreeSearchPlanner(model, SOLVED_SIMULATIONS, horizon)
         end = min((each for each in (horizon, model.horizon) if each), default=None)
         stopped = "this method searches at each decision"
-        return _estimated(planner, "tree_search", stopped, end, _ESTIMATE_SEARCHES * (time or SOLVE_WORK), began)
+        return _estimated(planner, "tree_search", stopped, end, _ESTIMATE_SEARCHES * effort, began)
 
     if method == "auto":
         return by_best_method(model, flat, decomposed, searched)
@@ -153,6 +155,7 @@ class _Run:
     horizon: int | None = None
     progress: Callable[[float, float, float], None] | None = None
     should_stop: Callable[[], bool] | None = None
+    work: float | None = None
 
     def __post_init__(self) -> None:
         # Flattening is part of loading, so the clock starts after it.
@@ -179,7 +182,8 @@ class _Run:
         space, roots, at_once = self._start()
         solver = PointBasedSolver(space)
         seconds = None if self.time is None else self.time - self._elapsed()
-        solver.effort.allow(None if self.time else SOLVE_WORK if prove else QUICK_WORK, seconds, self.should_stop)
+        work = self.work or (None if self.time else SOLVE_WORK if prove else QUICK_WORK)
+        solver.effort.allow(work, seconds, self.should_stop)
         stopped = solver.improve(
             roots, self.precision, prove=prove, report=lambda low, high: self._report(low + at_once, high + at_once)
         )

@@ -3,8 +3,10 @@
 That makes it a small MDP, which is solved again for each set of prices in about a millisecond.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,11 +16,15 @@ from ddn.planning.decomposition.dynamics import Dynamics
 from ddn.planning.decomposition.timeline import Timeline
 
 MOST_NODES_IN_CONTEXT = 400
-_NEIGHBOURS = 8
+NODES_PER_DIMENSION = 40
+_NEIGHBOURS = 4
 _CORNERS = 3
 _FORESIGHT = (0, 1, 4, 12)
-_PATTERN_WEIGHT = 1 / 16
 _LONGEST_WALK = 60
+_STRAYING = 0.2  # how often a walker that has a plan leaves it
+
+# Given a layer and the walkers' contexts and beliefs, the action that each one's plan takes.
+Guide: TypeAlias = Callable[[int, Ints, Floats], Ints]
 
 
 @dataclass(frozen=True)
@@ -50,12 +56,14 @@ class Graph:
         self.steps = [steps[id(dynamics.stages[stage])] for stage in timeline.stages]  # by layer
 
     @classmethod
-    def explore(cls, dynamics: Dynamics, timeline: Timeline, nodes: int, random: np.random.Generator) -> "Graph":
-        """About `nodes` nodes, spread over the beliefs that random habits of acting lead to."""
+    def explore(
+        cls, dynamics: Dynamics, timeline: Timeline, nodes: int, random: np.random.Generator, guide: Guide | None = None
+    ) -> "Graph":
+        """About `nodes` nodes, spread over the beliefs that random habits of acting, or a guide, lead to."""
         contexts, beliefs = np.arange(dynamics.contexts), np.ones((dynamics.contexts, 1))
         if dynamics.hidden == 1:
             return cls(dynamics, timeline, contexts, beliefs)
-        walked = _walk(dynamics, timeline, int(np.clip(nodes // 2, 64, 2000)), random)
+        walked = _walk(dynamics, timeline, int(np.clip(nodes // 2, 64, 2000)), random, guide)
         unreached = np.setdiff1d(contexts, walked[0])
         contexts = np.concatenate([walked[0], unreached])
         beliefs = np.concatenate([walked[1], np.full((len(unreached), dynamics.hidden), 1 / dynamics.hidden)])
@@ -63,9 +71,25 @@ class Graph:
         contexts, beliefs, visits = contexts[distinct], beliefs[distinct], np.bincount(copies)
         points = np.sqrt(_Features(dynamics)(contexts, beliefs))
         shares = np.sqrt(np.bincount(contexts))
-        quotas = np.clip(nodes * shares / shares.sum(), 8, MOST_NODES_IN_CONTEXT).astype(int)
+        most = min(NODES_PER_DIMENSION * (dynamics.hidden - 1), MOST_NODES_IN_CONTEXT)
+        quotas = np.clip(nodes * shares / shares.sum(), 8, most).astype(int)
         kept = np.concatenate([rows[_spread(points[rows], visits[rows], quotas[x])] for x, rows in grouped(contexts)])
         return cls(dynamics, timeline, contexts[kept], beliefs[kept])
+
+    def along(self, plans: Ints, nodes: int, random: np.random.Generator) -> "Graph":
+        """A graph whose nodes crowd where some (plans, layers, nodes) lead, so that it values them better."""
+
+        def guide(layer: int, contexts: Ints, beliefs: Floats) -> Ints:
+            return np.asarray(plans[np.arange(len(contexts)) % len(plans), layer, self._nearest(contexts, beliefs)])
+
+        return self.explore(self.dynamics, self.timeline, nodes, random, guide)
+
+    def _nearest(self, contexts: Ints, beliefs: Floats) -> Ints:
+        nearest, features = self._first[contexts], self._describe(contexts, beliefs)
+        for context, rows in grouped(contexts):
+            nodes = self._features[self._first[context] : self._first[context + 1]]
+            nearest[rows] += _gaps(features[rows], nodes).argmin(axis=1)
+        return nearest
 
     def look(self, stage: int, contexts: Ints, beliefs: Floats) -> Step:
         """One exact step from any beliefs, which lands on the nodes."""
@@ -115,7 +139,7 @@ class _Features:
         usual = np.tile(np.einsum("xh,kxhp->kp", dynamics.start, ahead).max(axis=0), len(ahead))
         maps = np.concatenate(ahead, axis=2)
         telling = np.ptp(maps, axis=1).max(axis=0) > 1e-12
-        self._maps = maps[..., telling] / np.maximum(usual[telling], 1e-3) * _PATTERN_WEIGHT
+        self._maps = maps[..., telling] / np.maximum(usual[telling], 1e-3)
 
     def __call__(self, contexts: Ints, beliefs: Floats) -> Floats:
         features = np.empty((len(contexts), self._maps.shape[2]))
@@ -124,7 +148,9 @@ class _Features:
         return np.hstack([beliefs, features]).astype(np.float32)
 
 
-def _walk(dynamics: Dynamics, timeline: Timeline, walkers: int, random: np.random.Generator) -> tuple[Ints, Floats]:
+def _walk(
+    dynamics: Dynamics, timeline: Timeline, walkers: int, random: np.random.Generator, guide: Guide | None
+) -> tuple[Ints, Floats]:
     habits = random.random((walkers, dynamics.actions)) ** 3 * random.random((walkers, 1)) + 1e-9
     habits[:, 0] = 1
     chances = dynamics.start.sum(axis=1)
@@ -136,6 +162,11 @@ def _walk(dynamics: Dynamics, timeline: Timeline, walkers: int, random: np.rando
         after = dynamics.successors(timeline.stages[layer], contexts, beliefs)
         # The root favours unlikely readings, which are the ones that call for action.
         odds = habits[after.rows, after.actions] * np.sqrt(after.chances)
+        if guide:
+            # A quarter of the walkers keep to their habits, for the sake of beliefs that no plan foresees.
+            following = (random.random(walkers) > _STRAYING) & (np.arange(walkers) < 0.75 * walkers)
+            planned = after.actions == guide(layer, contexts, beliefs)[after.rows]
+            odds = np.where(following[after.rows], np.sqrt(after.chances) * (planned + 1e-9), odds)
         order = np.lexsort((random.exponential(size=len(odds)) / odds, after.rows))
         drawn = order[np.searchsorted(after.rows[order], np.arange(walkers))]
         contexts, beliefs = after.contexts[drawn], after.beliefs[drawn]
@@ -156,14 +187,21 @@ def _spread(points: Floats, visits: Ints, most: int) -> Ints:
     return np.array(taken)
 
 
+def _gaps(features: Floats, nodes: Floats) -> Floats:
+    """(beliefs, nodes): squared Hellinger distances, less a constant for each belief."""
+    return np.asarray(nodes.sum(axis=1) - 2 * np.sqrt(features) @ np.sqrt(nodes).T)
+
+
 def _interpolate(features: Floats, nodes: Floats) -> tuple[Ints, Floats]:
-    """The nearest nodes by Hellinger distance, and weights on them from a few Frank-Wolfe steps."""
+    """The nearest nodes, and weights on them from a few Frank-Wolfe steps."""
     rows, count = np.arange(len(features)), min(_NEIGHBOURS, len(nodes))
-    gaps = nodes.sum(axis=1) - 2 * np.sqrt(features) @ np.sqrt(nodes).T
-    near = np.argpartition(gaps, count - 1, axis=1)[:, :count]
-    nearest = np.take_along_axis(gaps, near, axis=1).argmin(axis=1)
-    weights = np.eye(count)[nearest]
-    scales = (features + nodes[near[rows, nearest]] + 1e-7) ** -0.5
+    gaps = _gaps(features, nodes)
+    near, weights = np.empty((len(rows), count), int), np.zeros((len(rows), count))
+    for rank in range(count):  # several times quicker than a partition
+        near[:, rank] = gaps.argmin(axis=1)
+        gaps[rows, near[:, rank]] = np.inf
+    weights[:, 0] = 1
+    scales = (features + nodes[near[:, 0]] + 1e-7) ** -0.5
     offsets = (nodes[near] - features[:, None]) * scales[:, None]
     products = (offsets @ offsets.swapaxes(1, 2)).astype(float)
     squares = products.diagonal(axis1=1, axis2=2)

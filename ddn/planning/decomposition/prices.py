@@ -15,6 +15,7 @@ from ddn.planning.decomposition.local import Footprint, best_plan, best_values, 
 from ddn.planning.decomposition.system import System
 from ddn.planning.pomdp.effort import Effort
 
+_MOST_STARTS = 24
 _MOST_ROUNDS = 6
 _MOST_CALENDARS = 64
 _CALENDAR_MOVES = 8
@@ -43,18 +44,18 @@ class Pricer:
         # (layers, settings, arcs): what each pattern changes at each cell.
         self._changes = self.rest[..., couplings.arcs[:, 1]] - self.rest[..., couplings.arcs[:, 0]]
 
-    def search(self, work: float, random: np.random.Generator, most_starts: int = 40) -> Market:
-        """The best of several descents, as many as the work allows."""
+    def search(self, work: float, random: np.random.Generator, answered: Floats | None = None) -> Market:
+        """The best of several descents, as many as the work allows. The first is from `answered`, if given."""
         system, limit = self.system, self.effort.spent + work
-        best = self.descend(self.market(self._for_all(0 * self.linear)), random)
+        best = self.descend(self.market(self._for_all(0 * self.linear) if answered is None else answered), random)
         by_calendar = self._set_ups.any() and not system.timeline.endless
-        for attempt in range(most_starts if self.rest.any() else 0):
-            if self.effort.exhausted() or (attempt > 0 and self.effort.spent > limit):
+        for attempt in range(_MOST_STARTS if self._risks.any() or by_calendar else 0):
+            if self.effort.exhausted() or ((attempt or answered is not None) and self.effort.spent > limit):
                 break
             calendar, start = None, best
             if by_calendar and attempt % 4 != 1:
-                calendar = self._best_calendar(best, np.exp(random.normal(0, 0.3)) if attempt else 1.0, random)
-            elif attempt < 3:
+                calendar = self._best_calendar(best, np.exp(random.normal(0, 0.6)) if attempt else 1.0, random)
+            elif attempt < 3 and answered is None:
                 start = self.market(self._for_all(self._steepest() * 0.1**attempt))
             else:
                 factors = np.exp(random.normal(0, random.choice([0.3, 1.5]), (len(system.squads), 1, 1, 1)))

@@ -1,5 +1,6 @@
 """A model taken apart: a graph of beliefs for each kind of component, and the couplings between them."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,15 +31,15 @@ class Squad:
 
 class System:
     def __init__(
-        self, model: Model, end: int | None = None, nodes: Sequence[tuple[Ints, Floats]] | None = None, seed: int = 0
+        self, model: Model, end: int | None = None, nodes: Sequence[tuple[Ints, Floats]] | None = None
     ) -> None:
         """`nodes` gives each kind's contexts and beliefs, in place of a search for them."""
         self.model, self.structure = model, structure_of(model)
         components, kinds = self.structure.components, self.structure.kinds
         self.timeline = timeline = Timeline(model, self.structure.shared, end)
         self.couplings = Couplings(self.structure, timeline)
-        self.size, random = len(components), np.random.default_rng(seed)
-        each = max(min(NODE_LAYERS // timeline.layers, MOST_NODES) // len(kinds), FEWEST_NODES)
+        self.size, random = len(components), np.random.default_rng(0)
+        self._nodes = each = max(min(NODE_LAYERS // timeline.layers, MOST_NODES) // len(kinds), FEWEST_NODES)
         self.graphs = []
         for kind, members in enumerate(kinds):
             dynamics = Dynamics(components[members[0]], timeline, self.couplings)
@@ -56,3 +57,9 @@ class System:
         self.squad_of = np.empty(self.size, int)
         for number, squad in enumerate(self.squads):
             self.squad_of[squad.members] = number
+
+    def along(self, plans: Sequence[Ints], random: np.random.Generator) -> "System":
+        """The same system, with each kind's nodes moved to where some of its plans lead."""
+        system = copy.copy(self)
+        system.graphs = [graph.along(each, self._nodes, random) for graph, each in zip(self.graphs, plans, strict=True)]
+        return system

@@ -69,9 +69,13 @@ class Trials:
             is_last = step + 1 == timeline.end
             returns += timeline.discount**step * (choices.values if is_last else choices.utilities)
             shared_luck, luck = random.random((episodes, 1)), random.random(nodes.shape)
-            for graph, members in kinds:
+            for (graph, members), known in zip(kinds, outlook.repertoires, strict=True):
                 taken = choices.actions[:, members] * graph.size + nodes[:, members]
                 nodes[:, members] = self._draw(graph, layer)(taken, shared_luck, luck[:, members])
+                # How much better than expected each component came out averages 0, and is most of the noise.
+                worth, plans = known.priced[timeline.layer(step + 1)], outlook.homes[members]
+                surprise = worth[nodes[:, members], plans] - (graph.steps[layer].edges @ worth)[taken, plans]
+                returns -= timeline.discount ** (step + 1) * surprise.sum(axis=1) * (not is_last)
             cells = choices.work / 2 + 2 * prospects.forecasts.size + 150 * nodes.size
             effort.spend(calls=self._calls, cells=cells)
         return returns

@@ -8,14 +8,15 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.model.factored import Model
+from ddn.planning.decomposition.local import best_plan
 from ddn.planning.decomposition.outlook import Outlook
 from ddn.planning.decomposition.planner import DecompositionPlanner
-from ddn.planning.decomposition.prices import Pricer
+from ddn.planning.decomposition.prices import Market, Pricer
 from ddn.planning.decomposition.system import System
 from ddn.planning.decomposition.trials import Trials
 from ddn.planning.pomdp.effort import Effort
 
-_PRICING_SHARE = 0.5
+_PRICING_SHARE = 0.2  # of the work, for each of the two searches
 _FEWEST_EPISODES, _MOST_EPISODES = 4, 2000
 _PLANNED_TRIALS = 8
 _STRIDES = {"limit": 4.0, "set_up": 2.5, "caution": 1.5}
@@ -42,9 +43,22 @@ def plan_by_decomposition(
     system, random = System(model, horizon), np.random.default_rng(0)
     dials = _Dials(limit=_usual_gain(system))
     pricer = Pricer(system, effort, dials.set_up, dials.limit)
-    outlook = Outlook(pricer, pricer.search(_PRICING_SHARE * work, random))
-    outlook, dials = _tuned(outlook, dials, effort, random)
+    market = pricer.search(_PRICING_SHARE * work, random)
+    if not effort.exhausted() and system.model.hidden:
+        pricer = Pricer(_refined(pricer, market, random), effort, dials.set_up, dials.limit)
+        market = pricer.search(_PRICING_SHARE * work, random, market.answered)
+    outlook, dials = _tuned(Outlook(pricer, market), dials, effort, random)
     return DecompositionPlanner(outlook, dials.caution), effort.exhausted() or "no change of prices helps"
+
+
+def _refined(pricer: Pricer, market: Market, random: np.random.Generator) -> System:
+    system, plans = pricer.system, []
+    for graph, members in zip(system.graphs, system.structure.kinds, strict=True):
+        squads = np.unique(system.squad_of[members])
+        others = [pricer.linear + factor * market.implied[squads].mean(axis=0) for factor in (0.5, 2)]
+        plans.append(np.array([best_plan(graph, each, pricer.effort) for each in (*market.answered[squads], *others)]))
+        pricer.effort.spend(calls=10_000 + 30 * graph.size)
+    return system.along(plans, random)
 
 
 def _usual_gain(system: System) -> float:
@@ -58,7 +72,7 @@ def _tuned(outlook: Outlook, dials: _Dials, effort: Effort, random: np.random.Ge
     system, couplings = outlook.system, outlook.system.couplings
     matters = {
         "limit": couplings.is_limit.any(),
-        "set_up": couplings.is_set_up.any() and system.timeline.endless,  # a finite problem has its calendar
+        "set_up": couplings.is_set_up.any(),
         "caution": couplings.is_risk.any(),
     }
     strides = {name: stride for name, stride in _STRIDES.items() if matters[name]}
