@@ -18,6 +18,7 @@ from ddn.planning.tree_search import TreeSearchPlanner
 from ddn.simulation.policy import DefaultPolicy, FunctionPolicy, Policy, RandomPolicy
 from ddn.simulation.results import Simulation
 from ddn.simulation.simulator import run_episodes
+from ddn.simulation.watching import Watch
 
 PolicyLike: TypeAlias = str | Solution | Policy | Callable[[Belief], Mapping[str, object] | str | None]
 
@@ -77,6 +78,9 @@ def simulate(
     episodes: int = 1,
     seed: int = 0,
     keep: int = 1,
+    belief: Belief | None = None,
+    first_action: Mapping[str, object] | str | None = None,
+    watch: Watch | None = None,
     progress: Callable[[float], None] | None = None,
     workers: int = 1,
     scheduler: str | None = None,
@@ -86,6 +90,9 @@ def simulate(
     `policy` is a name in NAMED_POLICIES, a solution, a function from a belief to an action, or a Policy.
     The first `keep` episodes are kept in full. Policies run with the same seed meet the same luck.
     `workers` processes (-1 for every core), or the Dask cluster at `scheduler`, give the same result sooner.
+
+    With `belief`, episodes start at its step, and `steps` and discounting count from there. `first_action` is
+    taken in place of the policy's first choice. `watch` makes a Watcher, which sees every step of every episode.
     """
     model = network.compile()
     chosen = policy_for(model, policy)
@@ -96,6 +103,9 @@ def simulate(
         episodes=episodes,
         seed=seed,
         keep=keep,
+        belief=belief,
+        first_action=first_action,
+        watch=watch,
         progress=progress,
         workers=workers,
         scheduler=scheduler,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,8 @@ class Simulation:
     by_utility: Mapping[str, Floats]  # (episodes,) discounted sums, over all copies; endings under "(ending)"
     lengths: Ints  # (episodes,) decisions taken
     episodes: Sequence[Episode]  # the first few, in full
+    first_step: int = 0  # that of the belief which the episodes began from
+    watched: Sequence[Any] = ()  # the watchers' results, block by block
 
     @cached_property
     def returns(self) -> Floats:

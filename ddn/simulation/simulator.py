@@ -5,20 +5,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, TooLargeError, listed
-from ddn.inference.belief import Beliefs
-from ddn.inference.filter import Filter
+from ddn.inference.belief import Belief, Beliefs
+from ddn.inference.filter import Action, Filter
 from ddn.inference.log import Log
 from ddn.model.factored import Model
 from ddn.model.variables import label
 from ddn.parallel import spread
 from ddn.simulation.policy import Policy, Situation
 from ddn.simulation.results import Episode, Simulation
+from ddn.simulation.starting import drawn_start, going_on
+from ddn.simulation.watching import Moment, Watch
 from ddn.simulation.world import World
 
 DEFAULT_STEPS = 20
@@ -40,6 +42,9 @@ def run_episodes(
     episodes: int = 1,
     seed: int = 0,
     keep: int = 1,
+    belief: Belief | None = None,
+    first_action: Action = None,
+    watch: Watch | None = None,
     progress: Callable[[float], None] | None = None,
     workers: int = 1,
     scheduler: str | None = None,
@@ -48,22 +53,29 @@ def run_episodes(
 
     The world's random numbers depend only on the seed, the episode and the step, so two policies run with one
     seed meet the same luck. The result is the same for any `workers`, and on a Dask `scheduler`.
+
+    From a `belief`, true states are drawn given that the problem has not ended; steps and discounting count from now.
     """
-    steps = min(steps, model.horizon or steps) if steps is not None else model.horizon or DEFAULT_STEPS
+    start = None if belief is None else going_on(model, belief).batch
+    first_options = None if first_action is None else model.options(first_action)
+    left = model.horizon and model.horizon - (0 if start is None else start.step)
+    steps = min(steps, left or steps) if steps is not None else left or DEFAULT_STEPS
     if steps < 1 or episodes < 1 or seed < 0:
         raise DDNError("steps and episodes are at least 1, and the seed is not negative")
     kept_cells = min(keep, episodes) * steps * (len(model.states) + len(model.readables) + len(model.decisions) + 2)
     if episodes > MOST_EPISODES or kept_cells > MOST_KEPT_CELLS:
         raise TooLargeError(f"the limits are {MOST_EPISODES:,} episodes, and {MOST_KEPT_CELLS:,} cells of history kept")
-    job = _Job(model, policy, steps, episodes, seed, keep, progress if workers == 1 and scheduler is None else None)
+    told = progress if workers == 1 and scheduler is None else None
+    job = _Job(model, policy, steps, episodes, seed, keep, told, start, first_options, watch)
     size = job.block_size()
     blocks = [range(first, min(first + size, episodes)) for first in range(0, episodes, size)]
-    utilities, lengths, kept = [], [], []
+    utilities, lengths, kept, watched = [], [], [], []
     # A copy goes to the workers, without the filter and the world that were built here to size the blocks.
     sent = job if workers == 1 and scheduler is None else replace(job)
     for number, done in enumerate(spread(sent, blocks, workers=workers, scheduler=scheduler)):
         utilities.append(done.utilities)
         lengths.append(done.lengths)
+        watched.append(done.watched)
         for row, (states, options, readings, paid) in enumerate(done.histories):
             unit = str(blocks[number][row] + 1) if min(keep, episodes) > 1 else None
             log = Log(model, options, readings, has_start=True, unit=unit)
@@ -71,13 +83,14 @@ def run_episodes(
         if progress:
             progress(blocks[number].stop / episodes)
     by_utility = dict(zip(job.world.utility_names, np.concatenate(utilities).T, strict=True))
-    return Simulation(steps, seed, by_utility, np.concatenate(lengths), kept)
+    return Simulation(steps, seed, by_utility, np.concatenate(lengths), kept, job.first_step, watched if watch else ())
 
 
 class _Done(NamedTuple):
     utilities: Floats  # (episodes, utilities), discounted
     lengths: Ints
     histories: list[tuple[Ints, Ints, Ints, Floats]]  # for each kept episode: states, options, readings, utilities
+    watched: Any
 
 
 @dataclass(frozen=True)
@@ -89,6 +102,13 @@ class _Job:
     seed: int
     keep: int
     progress: Callable[[float], None] | None
+    start: Beliefs | None
+    first_options: list[int] | None
+    watch: Watch | None
+
+    @property
+    def first_step(self) -> int:
+        return 0 if self.start is None else self.start.step
 
     @cached_property
     def world(self) -> World:
@@ -105,12 +125,12 @@ class _Job:
 
     def __call__(self, numbers: range) -> _Done:
         block = _Block(self, numbers)
-        for step in range(self.steps):
+        for elapsed in range(self.steps):
             if not len(block.running):
                 break
-            block.take_step(step)
+            block.take_step(elapsed)
             if self.progress:
-                self.progress((numbers.start + len(numbers) * (step + 1) / self.steps) / self.episodes)
+                self.progress((numbers.start + len(numbers) * (elapsed + 1) / self.steps) / self.episodes)
         return block.finish()
 
 
@@ -129,35 +149,45 @@ class _Block:
         self.lengths = np.zeros(len(numbers), np.int64)
         self.kept = min(max(job.keep - numbers.start, 0), len(numbers))
         self.history: list[tuple[Ints, Ints, Ints, Ints, Floats]] = []
-        states, readings = job.world.begin(self._uniforms(0))
+        self.watcher = job.watch(len(numbers)) if job.watch else None
+        if job.start is None:
+            states, readings = job.world.begin(self._uniforms(0))
+        else:
+            states, readings = drawn_start(job.start, numbers, job.seed)
         rows = Log(self.model, np.tile(np.array(self.model.start_options, np.int32), (len(numbers), 1)), readings)
-        self.beliefs: Beliefs | None = job.tracker.begin(rows) if job.tracker else None
+        self.beliefs: Beliefs | None = None
+        if job.tracker:
+            self.beliefs = job.tracker.begin(rows) if job.start is None else job.start.take(self.running * 0)
         self._arrive(states, rows, np.zeros(len(numbers)), 0)
 
-    def take_step(self, step: int) -> None:
+    def take_step(self, elapsed: int) -> None:
+        step, forced = self.job.first_step + elapsed, None if elapsed else self.job.first_options
         model, tracker, numbers = self.model, self.job.tracker, self.running + self.numbers.start
         situation = Situation(model, step, numbers, self.readings, self.beliefs, self.policy_random, self.memory)
-        options = self._checked(self.policy.choose(situation), step)
+        if forced is None:
+            options = self._checked(self.policy.choose(situation), step, "the policy chose")
+        else:
+            options = self._checked(np.tile(np.array(forced, np.int32), (len(numbers), 1)), step, "the first action is")
         states, readings, paid = self.job.world.step(self.states, options, step, self._uniforms(step + 1))
-        self.utilities[self.running, : paid.shape[1]] += model.discount**step * paid
+        self.utilities[self.running, : paid.shape[1]] += model.discount**elapsed * paid
         self.lengths[self.running] += 1
         rows = Log(model, options, readings)
         if tracker and self.beliefs:
             self.beliefs = tracker.advance(self.beliefs, rows)[0]
-        self._arrive(states, rows, paid.sum(axis=1), step + 1)
+        self._arrive(states, rows, paid.sum(axis=1), elapsed + 1)
 
     def finish(self) -> _Done:
-        model = self.model
-        if self.job.steps == model.horizon:
-            paid = model.discount**model.horizon * self.job.world.final_utilities(self.states)
+        model, watched = self.model, self.watcher.result() if self.watcher else None
+        if self.job.first_step + self.job.steps == model.horizon:
+            paid = model.discount**self.job.steps * self.job.world.final_utilities(self.states)
             stop = self.utilities.shape[1] - bool(model.ending)
             self.utilities[self.running, stop - paid.shape[1] : stop] = paid
         if not self.kept:
-            return _Done(self.utilities, self.lengths, [])
+            return _Done(self.utilities, self.lengths, [], watched)
         owners, states, options, readings, paid = (np.concatenate(part) for part in zip(*self.history, strict=True))
         by_episode = np.split(np.argsort(owners, kind="stable"), np.cumsum(self.lengths[: self.kept] + 1)[:-1])
         histories = [(states[rows], options[rows], readings[rows], paid[rows]) for rows in by_episode]
-        return _Done(self.utilities, self.lengths, histories)
+        return _Done(self.utilities, self.lengths, histories, watched)
 
     def _uniforms(self, moment: int) -> Floats:
         """(draws, running episodes). Each moment has one stream, in which every episode has a fixed stretch."""
@@ -165,18 +195,22 @@ class _Block:
         stream.advance(self.numbers.start * draws)
         return np.random.Generator(stream).random((len(self.numbers), draws)).T[:, self.running]
 
-    def _arrive(self, states: Ints, rows: Log, paid: Floats, step: int) -> None:
+    def _arrive(self, states: Ints, rows: Log, paid: Floats, elapsed: int) -> None:
         model, self.states, self.readings = self.model, states, rows.readings
         if kept := int(np.searchsorted(self.running, self.kept)):
             parts = (self.running, states, rows.actions, rows.readings, paid)
             self.history.append(tuple(part[:kept].copy() for part in parts))  # type: ignore[arg-type]
+        over = None
+        if self.watcher:
+            over = self.watcher.see(Moment(elapsed, self.running, states, rows.actions, rows.readings, paid))
         if model.ending and (endings := rows.readings[:, -1]).any():
-            self.utilities[self.running, -1] = model.discount**step * np.array(model.ending.worth)[endings]
-            going_on = endings == 0
-            self.running, self.states, self.readings = (a[going_on] for a in (self.running, states, self.readings))
-            self.beliefs = self.beliefs.take(going_on) if self.beliefs else None
+            self.utilities[self.running, -1] = model.discount**elapsed * np.array(model.ending.worth)[endings]
+            over = endings > 0 if over is None else over | (endings > 0)
+        if over is not None and over.any():
+            self.running, self.states, self.readings = (a[~over] for a in (self.running, states, self.readings))
+            self.beliefs = self.beliefs.take(~over) if self.beliefs else None
 
-    def _checked(self, chosen: Ints, step: int) -> Ints:
+    def _checked(self, chosen: Ints, step: int, source: str) -> Ints:
         model, options = self.model, np.asarray(chosen)
         shape = (len(self.running), len(model.decisions))
         fits = options.shape == shape and options.dtype.kind in "iub"
@@ -184,9 +218,7 @@ class _Block:
             raise DDNError(f"a policy must return an integer array of shape {shape} that holds options' positions")
         options = options.astype(np.int32)
         for row in np.flatnonzero(model.forbids(self.readings[:, : len(model.observed)], options, step))[:1]:
-            raise DDNError(
-                f"at step {step} the policy chose {_in_words(model, options[row])}, which the model forbids there"
-            )
+            raise DDNError(f"at step {step} {source} {_in_words(model, options[row])}, which the model forbids there")
         return options
 
 

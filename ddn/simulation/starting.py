@@ -1,0 +1,55 @@
+"""Starting episodes from a belief, rather than from the model's initial tables."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ddn.arrays import Ints
+from ddn.errors import DDNError, EvidenceError
+from ddn.inference.belief import BLANK, Belief, Beliefs, places_in
+from ddn.inference.filter import Filter
+from ddn.inference.log import joined
+from ddn.model.factored import Model
+from ddn.model.variables import ENDING, NOT_ENDED
+
+# Episodes are drawn this many at a time whatever the blocks, so that every policy meets the same states.
+_DRAWN_TOGETHER = 256
+_START = 2  # the simulator's own streams are 0 and 1
+
+
+def belief_in(model: Model, belief: Belief) -> Belief:
+    """The same belief as one about `model`, which may differ from its own in everything but the variables."""
+    if not isinstance(belief, Belief):
+        raise DDNError("a belief comes from an Agent or a Filter, as in `agent.belief`")
+    if belief.batch.model is model:
+        return belief
+    return Belief(replace(Filter(model).run(joined(model, []), belief).belief.batch, model=model))
+
+
+def going_on(model: Model, belief: Belief) -> Belief:
+    """The belief, given that another decision is to be taken."""
+    belief = belief_in(model, belief)
+    if model.horizon is not None and belief.step >= model.horizon:
+        raise DDNError(f"no decision is left: {belief.step} have been taken, and the horizon is {model.horizon}")
+    if model.ending is None:
+        return belief
+    usual = {each.name: each.values[k] for each, k in zip(model.decisions, model.start_options, strict=True)}
+    try:
+        return Filter(model).correct(belief, usual, {ENDING: NOT_ENDED})[0]
+    except EvidenceError:
+        raise DDNError("no decision is left: the problem has reached an ending") from None
+
+
+def drawn_start(start: Beliefs, numbers: range, seed: int) -> tuple[Ints, Ints]:
+    """Some episodes' true (episodes, states), and their (episodes, readables) with only the observed variables read."""
+    model, (first, skipped) = start.model, divmod(numbers.start, _DRAWN_TOGETHER)
+    draws = [
+        start.sample(_DRAWN_TOGETHER, np.random.default_rng([_START, lot, seed]))[0]
+        for lot in range(first, (numbers.stop - 1) // _DRAWN_TOGETHER + 1)
+    ]
+    states = np.concatenate(draws)[skipped : skipped + len(numbers)]
+    readings = np.full((len(numbers), len(model.readables)), BLANK, np.int32)
+    readings[:, : len(model.observed)] = states[:, [places_in(model).columns[each.name] for each in model.observed]]
+    if model.ending:
+        readings[:, -1] = 0
+    return states, readings
