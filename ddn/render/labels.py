@@ -69,7 +69,8 @@ def labelled_arc(graph: graphviz.Digraph, source: str, target: str, label: str, 
 
     A `backward` arc is laid out from its target, and so does not pull that node further on.
     """
-    if source == target:
+    # Other arcs keep clear of a label beside a loop only when the graph runs across the page.
+    if source == target and graph.graph_attr.get("rankdir") == "LR":
         graph.edge(source, target, label, **look)
         return
     middle = f"{source} to {target}"
