@@ -83,7 +83,8 @@ class Beliefs(ABC):
                 "to list; ask about fewer variables at a time"
             )
         seen = {name for name in names if name not in self._uncertain_names}
-        joint = self._joint(tuple(name for name in names if name not in seen))
+        doubtful = tuple(name for name in names if name not in seen)
+        joint = self._joint(doubtful) if doubtful else np.ones((len(self), 1))
         for axis, name in reversed(list(enumerate(names))):
             if name in seen:
                 after = math.prod(sizes[axis + 1 :])
@@ -142,6 +143,16 @@ class JointBeliefs(Beliefs):
     @cached_property
     def probabilities(self) -> Floats:
         return as_probabilities(self.weights, self.in_logs)
+
+    def marginal(self, name: str) -> Floats:
+        """Planners ask this often of small models, so it skips the general route."""
+        if name not in self.uncertain:
+            size = self.variable(name).size
+            return one_hot(self.known[:, places_in(self.model).readables[name]], size)
+        axis = self.uncertain.index(name)
+        size, stride = self.space.shape[axis], self.space.strides[axis]
+        cells = self.probabilities.reshape(len(self.known), self.space.size // (size * stride), size, stride)
+        return np.asarray(cells.sum(axis=(1, 3)))
 
     def _joint(self, names: tuple[str, ...]) -> Floats:
         return summed_to(self.probabilities, self.space.shape, [self.uncertain.index(name) for name in names])

@@ -1,73 +1,29 @@
 """The filter: one step at a time, whole logs, or many units at once."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ddn.arrays import Floats
-from ddn.errors import EvidenceError, located, unknown
-from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, labelled, one_hot, places_in
+from ddn.errors import EvidenceError, TooLargeError, listed, located, unknown
+from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, places_in
 from ddn.inference.engine import Impossible, Move, nothing
+from ddn.inference.filtered import FilteredLog
 from ddn.inference.log import Log, one_row
 from ddn.inference.methods import Choice, engine_for
 from ddn.inference.readings import PossibleReadings
 from ddn.inference.stepper import Stepper
 from ddn.model.factored import Compilable, Model
+from ddn.parallel import spread
+
+__all__ = ["Action", "Filter", "FilteredLog", "Readings"]
 
 Action = Mapping[str, object] | str | None
 Readings = Mapping[str, Any] | None
-
-
-@dataclass(frozen=True, eq=False)
-class FilteredLog(Sequence[dict[str, dict[str, float]]]):
-    """As a sequence, each variable's distribution after each row. `belief` is the full belief after the last."""
-
-    log: Log
-    row_log_likelihoods: Floats
-    _uncertain: tuple[str, ...]
-    _marginals: Floats  # (rows, the values of `_uncertain` end to end)
-    _last: Beliefs
-
-    @property
-    def log_likelihood(self) -> float:
-        """Of all the readings, given the decisions."""
-        return float(self.row_log_likelihoods.sum())
-
-    @property
-    def exact(self) -> bool:
-        return self._last.exact
-
-    @cached_property
-    def belief(self) -> Belief:
-        return Belief(self._last)
-
-    def marginal(self, name: str, rows: slice = slice(None)) -> Floats:
-        """(rows, the variable's values)."""
-        size = self._last.variable(name).size
-        if name in self._columns:
-            return self._marginals[rows, self._columns[name] : self._columns[name] + size]
-        return one_hot(self.log.readings[rows, places_in(self.log.model).readables[name]], size)
-
-    @cached_property
-    def _columns(self) -> dict[str, int]:
-        starts = np.cumsum([0, *(self._last.variable(name).size for name in self._uncertain)])
-        return dict(zip(self._uncertain, starts.tolist(), strict=False))
-
-    def __len__(self) -> int:
-        return len(self.log)
-
-    def __getitem__(self, row: Any) -> Any:
-        picked = range(len(self))[row]
-        if isinstance(picked, range):
-            return [self[each] for each in picked]
-        rows = slice(picked, picked + 1)
-        return {state.name: labelled(state, self.marginal(state.name, rows)[0]) for state in self.log.model.states}
-
-    def __repr__(self) -> str:
-        return f"<FilteredLog of {len(self)} rows, log-likelihood {self.log_likelihood:.6g}>"
 
 
 class Filter:
@@ -92,6 +48,10 @@ class Filter:
     ) -> None:
         self.model = network.compile()
         self._engine = engine_for(self.model, Choice(method, particles, cluster_cells, seed))
+        self._sizes = (  # a reading may also be BLANK
+            np.array([each.size for each in self.model.decisions], np.uint32),
+            np.array([each.size + 1 for each in self.model.readables], np.uint32),
+        )
         self.method: str = self._engine.method  # in words, for people
         self.exact: bool = self._engine.exact
         self.cells: int = self._engine.cells  # how many numbers one unit's belief holds, for sizing batches
@@ -134,21 +94,28 @@ class Filter:
 
     def begin(self, rows: Log) -> Beliefs:
         """The first beliefs of a batch of units, from a row of readings each."""
+        self._check_positions(rows)
         return self._step(nothing(self.model, len(rows)), rows, Move.BEGIN)[0]
 
     def advance(self, beliefs: Beliefs, rows: Log) -> tuple[Beliefs, Floats]:
         """One step for a batch of units, a row each. Also returns the rows' log-likelihoods."""
+        self._check_positions(rows)
+        if len(rows) != len(beliefs):
+            raise EvidenceError(f"give a row for each of the {len(beliefs)} units, not {len(rows)}")
         return self._step(beliefs, rows, Move.ADVANCE)
 
     def run(self, log: Log, belief: Belief | None = None) -> FilteredLog:
         """Filter a whole log, from the start or from `belief`."""
-        if belief is not None:
-            self._check_own(belief)
         return self._run(log, belief)
 
-    def run_many(self, logs: Sequence[Log]) -> list[FilteredLog]:
-        """Filter many units' logs, of any lengths."""
-        return [self._run(log, None) for log in logs]
+    def run_many(self, logs: Sequence[Log], *, workers: int = 1, scheduler: str | None = None) -> list[FilteredLog]:
+        """Filter many units' logs, of any lengths, in `workers` processes or on a Dask cluster."""
+        results = spread(self.run, logs, workers=workers, scheduler=scheduler)
+        # What comes back from another process refers to that process's copy of the model.
+        return [
+            each if each.log is log else replace(each, log=log, _last=replace(each._last, model=self.model))
+            for log, each in zip(logs, results, strict=True)
+        ]
 
     @cached_property
     def _prior(self) -> Belief:
@@ -158,13 +125,14 @@ class Filter:
         try:
             return self._engine.step(beliefs, rows, move)
         except Impossible as impossible:
-            unit, certain = np.array([impossible.unit]), impossible.certain
-        if not certain:
-            raise EvidenceError("no particle fits these readings; check them, or use more particles")
+            unit = np.array([impossible.unit])
         self._explain(beliefs.take(unit), rows.rows(unit), move)
 
     def _run(self, log: Log, belief: Belief | None) -> FilteredLog:
         self._check_own(log)
+        self._check_positions(log)
+        if belief is not None:
+            self._check_own(belief)
         if belief is not None and belief.step and log.has_start:
             raise EvidenceError(f"{log.where(0)}: a start row cannot follow step {belief.step}")
         if not len(log):
@@ -222,6 +190,14 @@ class Filter:
         if model is not self.model and _vocabulary(model) != _vocabulary(self.model):
             raise EvidenceError(f"this {type(made).__name__.lower()} belongs to a model with other variables")
 
+    def _check_positions(self, rows: Log) -> None:
+        """A log can be built from bare arrays, and the kernel does not check its bounds."""
+        for positions, least, sizes in zip((rows.actions, rows.readings), (0, BLANK), self._sizes, strict=True):
+            fits = positions.shape == (len(rows), len(sizes)) and positions.dtype.kind == "i"
+            # As unsigned numbers, those below the least are vast, so one comparison checks both ends.
+            if not fits or np.count_nonzero((positions - least).astype(np.uint32) >= sizes):
+                raise EvidenceError("the log's arrays do not fit the model; build it with Log.from_rows or read_log")
+
     def _first_refused(self, rows: Log, beliefs: Beliefs) -> int:
         """The first of one unit's rows that is past the horizon or takes a forbidden option; else their count."""
         model = self.model
@@ -250,28 +226,36 @@ class Filter:
     def _explain(self, before: Beliefs, row: Log, move: Move) -> NoReturn:
         """Name the first reading that makes one unit's row impossible."""
 
-        def possible(evidence: Log) -> bool:
-            try:
-                self._engine.step(before, evidence, move)
-            except Impossible:
-                return False
-            return True
+        doubts = [False]
 
-        so_far = Log(self.model, row.actions, np.full_like(row.readings, BLANK))
-        if not possible(so_far):
+        def is_impossible(columns: int) -> bool:
+            """With only the first few readings."""
+            readings = np.where(np.arange(row.readings.shape[1]) < columns, row.readings, BLANK).astype(np.int32)
+            try:
+                self._engine.step(before, Log(self.model, row.actions, readings), move)
+            except Impossible as impossible:
+                doubts.append(not impossible.certain)
+                return True
+            except TooLargeError:  # leaving out an observed variable has joined many parts
+                pass
+            return False
+
+        count = len(self.model.readables)
+        column = bisect_left(range(count + 1), True, key=is_impossible) - 1
+        if column < 0:
             raise EvidenceError("the problem has already reached an ending, so no step can follow")
-        for column, variable in enumerate(self.model.readables):
-            so_far.readings[0, column] = row.readings[0, column]
-            if row.readings[0, column] == BLANK or possible(so_far):
-                continue
-            reading = f"{variable.name}={variable.values[row.readings[0, column]]}"
-            if self._is_silent(variable.name, row):
-                raise EvidenceError(f"{reading}, but {variable.name} does not read under these decisions (see `when`)")
-            raise EvidenceError(
-                f"the model holds {reading} impossible after all that came before; "
-                "correct the reading, or give it a small probability in the model"
-            )
-        raise EvidenceError(f"the likelihoods for {', '.join(row.likelihoods)} rule out every state that is possible")
+        if column == count:
+            raise EvidenceError(f"the likelihoods for {listed(row.likelihoods)} rule out every state that is possible")
+        variable = self.model.readables[column]
+        reading = f"{variable.name}={variable.values[row.readings[0, column]]}"
+        if self._is_silent(variable.name, row):
+            raise EvidenceError(f"{reading}, but {variable.name} does not read under these decisions (see `when`)")
+        if doubts[-1]:
+            raise EvidenceError(f"no particle explains {reading}; correct the reading, or use more particles")
+        raise EvidenceError(
+            f"the model holds {reading} impossible after all that came before; "
+            "correct the reading, or give it a small probability in the model"
+        )
 
     def _is_silent(self, name: str, row: Log) -> bool:
         for sensor in self.model.sensors:

@@ -28,11 +28,8 @@ class StepTables:
 
     def uncertain_after(self, rows: Log) -> tuple[str, ...]:
         """The variables that need an axis in some of these rows."""
-        return (
-            uncertain_in(self.model, rows.readings[:, : len(self.model.observed)])
-            if self.model.observed
-            else self.hidden
-        )
+        observed = rows.readings[:, : len(self.model.observed)]
+        return uncertain_in(self.model, observed) if np.count_nonzero(observed == BLANK) else self.hidden
 
     def factors(self, move: Move, after: Collection[str], soft: Collection[str]) -> list[tuple[str, Factor]]:
         """Each factor with its node. `after` names the variables with a next axis, and `soft` the soft evidence."""

@@ -1,0 +1,76 @@
+"""What filtering a whole log gives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.inference.belief import Belief, Beliefs, labelled, one_hot, places_in
+from ddn.inference.log import Log
+
+
+@dataclass(frozen=True, eq=False)
+class FilteredLog(Sequence[dict[str, dict[str, float]]]):
+    """As a sequence, each variable's distribution after each row. `belief` is the full belief after the last."""
+
+    log: Log
+    row_log_likelihoods: Floats
+    _uncertain: tuple[str, ...]
+    _marginals: Floats  # (rows, the values of `_uncertain` end to end)
+    _last: Beliefs
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of all the readings, given the decisions."""
+        return float(self.row_log_likelihoods.sum())
+
+    @property
+    def exact(self) -> bool:
+        """False for an approximate filter, and when blank observed variables made `auto` approximate a step."""
+        return self._last.exact
+
+    @cached_property
+    def belief(self) -> Belief:
+        return Belief(self._last)
+
+    def marginal(self, name: str, rows: slice = slice(None)) -> Floats:
+        """(rows, the variable's values)."""
+        size = self._last.variable(name).size
+        if name in self._columns:
+            return self._marginals[rows, self._columns[name] : self._columns[name] + size]
+        return one_hot(self.log.readings[rows, places_in(self.log.model).readables[name]], size)
+
+    def largest_changes(self, most: int) -> Iterator[list[tuple[str, str, float, float]]]:
+        """For each row, the values that rose most since the row before: (variable, value, before, after).
+        Each variable appears once, and none that rose by less than 0.01. The first row has none."""
+        variables = [self._last.variable(name) for name in self._uncertain]
+        labels = [(each.name, value) for each in variables for value in each.values]
+        for row, after in enumerate(self._marginals):
+            before, found = self._marginals[max(row - 1, 0)], dict[str, tuple[str, str, float, float]]()
+            for column in np.argsort(before - after, kind="stable"):
+                if len(found) == most or after[column] - before[column] < 0.01:
+                    break
+                name, value = labels[column]
+                found.setdefault(name, (name, value, float(before[column]), float(after[column])))
+            yield list(found.values())
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        starts = np.cumsum([0, *(self._last.variable(name).size for name in self._uncertain)])
+        return dict(zip(self._uncertain, starts.tolist(), strict=False))
+
+    def __len__(self) -> int:
+        return len(self.log)
+
+    def __getitem__(self, row: Any) -> Any:
+        picked = range(len(self))[row]
+        if isinstance(picked, range):
+            return [self[each] for each in picked]
+        rows = slice(picked, picked + 1)
+        return {state.name: labelled(state, self.marginal(state.name, rows)[0]) for state in self.log.model.states}
+
+    def __repr__(self) -> str:
+        return f"<FilteredLog of {len(self)} rows, log-likelihood {self.log_likelihood:.6g}>"
