@@ -1,3 +1,4 @@
+from .analysis.explanation import explain as explain
 from .errors import DDNError as DDNError
 from .errors import EvidenceError as EvidenceError
 from .errors import ModelError as ModelError

@@ -1,0 +1,129 @@
+"""Why this action?"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ddn.analysis.adviser import Adviser
+from ddn.analysis.thresholds import Threshold, thresholds
+from ddn.analysis.value_parts import ActionValue, exact_parts, simulated_parts
+from ddn.analysis.wording import action_words, change_words, rounded
+from ddn.errors import DDNError, TooLargeError, unknown
+from ddn.inference.belief import Belief
+from ddn.model.factored import Compilable, Model
+from ddn.planning.advice import Advice, Contingency
+from ddn.planning.choosing import PolicyLike
+from ddn.planning.planner import FlatPlanner
+from ddn.records import Records
+
+_MOST_VARIABLES, _MOST_LARGE_VARIABLES, _MOST_SLOW_VARIABLES = 12, 6, 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Records):
+    """The advice and its reasons. As a table, a row for each leading action and utility node."""
+
+    model: Model
+    advice: Advice
+    actions: Sequence[ActionValue]  # the advised one, then the next best
+    plan: Sequence[Contingency]  # the next decision by what is read; empty if there is none, or too many cases
+    thresholds: Sequence[Threshold]  # the smallest moves first
+    variables: Sequence[str]  # the hidden variables that were moved to find them
+    exact: bool  # whether all of this is
+    episodes: int | None = None  # simulated for each action's parts; None where those are exact
+    steps: int | None = None
+
+    @property
+    def action(self) -> dict[str, str]:
+        return self.advice.action
+
+    @property
+    def value(self) -> float:
+        return self.advice.value
+
+    @property
+    def method(self) -> str:
+        return self.advice.method
+
+    @property
+    def runner_up(self) -> dict[str, str] | None:
+        return self.advice.alternatives[1].action if self.advice.alternatives[1:] else None
+
+    @property
+    def margin(self) -> float | None:
+        """What the advice is worth over the runner-up; None if no other action is allowed."""
+        return self.value - self.advice.alternatives[1].value if self.advice.alternatives[1:] else None
+
+    def describe(self, action: dict[str, str]) -> str:
+        """An action in words. With many decisions, only how it differs from the advice, or that from the defaults."""
+        return change_words(self.model, self.action, action)
+
+    @property
+    def accuracy(self) -> str:
+        """A sentence or two on how far to trust the figures."""
+        if self.exact:
+            return f"These figures are exact ({self.method})."
+        kind = "exact" if self.advice.exact else "approximate"
+        values = f"The values are {kind}, by {self.method.removesuffix(' (approximate)')}."
+        if self.episodes is None:
+            return f"{values} The belief is approximate."
+        return (
+            f"{values} The parts are simulated ({self.episodes:,} runs of {self.steps} steps, ± a standard error); "
+            "the remainder is later steps, luck and the planner's own error."
+        )
+
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {"action": action_words(self.model, each.action), "utility": name, "value": part}
+            | {"standard_error": (each.standard_errors or {}).get(name)}
+            for each in self.actions
+            for name, part in each.parts.items()
+        ]
+
+    def __repr__(self) -> str:
+        lead = "the only action allowed" if self.margin is None else f"ahead by {rounded(self.margin)}"
+        return f"<Explanation: {self.describe(self.action)}; {lead} ({'exact' if self.exact else 'approximate'})>"
+
+
+def explain(
+    network: Compilable,
+    belief: Belief | None = None,
+    *,
+    policy: PolicyLike | None = None,
+    horizon: int | None = None,
+    leading: int = 3,
+    variables: Sequence[str] | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+) -> Explanation:
+    """The advice at `belief` (by default the start), with its margin, the `leading` actions' values by utility node,
+    the plan that follows, and the beliefs at which it would change.
+
+    With `horizon`, all is exact for that many decisions and nothing after. Otherwise the values are the planner's, or
+    `policy`'s, and their parts come from `episodes` simulated runs. `variables` names the hidden variables to move; by
+    default they are all of a small model's, and those most at stake in a large one.
+    """
+    model = network.compile()
+    hidden = [state.name for state in model.hidden]
+    names = [variables] if isinstance(variables, str) else variables
+    for name in (name for name in names or () if name not in hidden):
+        raise DDNError(unknown("hidden variable", name, hidden))
+    if leading < 1 or (episodes is not None and episodes < 2):
+        raise DDNError("ask for at least 1 leading action, and at least 2 episodes")
+    adviser = Adviser(model, belief, policy, horizon)
+    advice, plan = adviser.advice, []
+    with suppress(TooLargeError):  # the advice stands even where its readings are too many to list
+        plan = advice.plan().contingencies()
+    best, actions, steps = advice.alternatives[:leading], None, None
+    is_flat = isinstance(adviser.planner, FlatPlanner)
+    if isinstance(adviser.planner, FlatPlanner) and adviser.planner.exact:
+        with suppress(TooLargeError):
+            actions, episodes = exact_parts(adviser, best), None
+    if actions is None:
+        actions, episodes, steps = simulated_parts(adviser, best, episodes, seed)
+    if names is None:
+        most = _MOST_VARIABLES if is_flat else _MOST_SLOW_VARIABLES if adviser.is_slow else _MOST_LARGE_VARIABLES
+        names = adviser.most_relevant(hidden, most)
+    exact = episodes is None and adviser.belief.exact
+    return Explanation(model, advice, actions, plan, thresholds(adviser, names), names, exact, episodes, steps)

@@ -1,0 +1,87 @@
+"""How far a belief must move before the advice changes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddn.analysis.adviser import Adviser
+from ddn.analysis.moved_beliefs import MovedBeliefs
+from ddn.arrays import Floats, Ints
+from ddn.planning.planner import FlatPlanner
+
+# The points tried in each round. A round looks within the first gap in which the one before saw a change.
+_EXACT_ROUNDS = (64, 16, 16, 16, 16, 16)
+_FLAT_ROUNDS = (32, 32)
+_QUICK_ROUNDS = (10, 6, 6)
+_SLOW_ROUNDS = (1, 2, 2, 2)
+_CERTAIN = 1 - 1e-12
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Once the probability of `variable`=`value` passes `probability`, the advice becomes `action`."""
+
+    variable: str
+    value: str
+    now: float
+    direction: str  # "above" or "below"
+    probability: float
+    action: dict[str, str]
+
+
+def thresholds(adviser: Adviser, names: Sequence[str]) -> list[Threshold]:
+    """The nearest change in each direction, for each value of these variables; the smallest moves first."""
+    found = [each for name in names for each in _of_variable(adviser, name)]
+    return sorted(found, key=lambda each: round(abs(each.probability - each.now), 6))
+
+
+def _of_variable(adviser: Adviser, name: str) -> Iterator[Threshold]:
+    variable, now = adviser.belief.batch.variable(name), adviser.belief.batch.marginal(name)[0]
+    moves = []
+    for position, certain in enumerate(np.eye(variable.size)):
+        if now[position] < _CERTAIN:
+            moves.append((position, "above", certain))
+            if now[position] > 0 and variable.size > 2:  # of two values, one falls as the other rises
+                rest = now * (1 - certain)
+                moves.append((position, "below", rest / rest.sum()))
+    if not moves:
+        return
+    goals = np.array([goal for _, _, goal in moves])
+    shares, options = _first_changes(adviser, name, now, goals)
+    if adviser.study(MovedBeliefs.of(adviser.belief, name, now + np.minimum(shares, 1)[:, None] * (goals - now))):
+        shares, options = _first_changes(adviser, name, now, goals)
+    for (position, direction, goal), share, chosen in zip(moves, shares, options, strict=True):
+        if share <= 1:
+            start = float(now[position])
+            probability = float(start + share * (goal[position] - start))
+            yield Threshold(name, variable.values[position], start, direction, probability, adviser.action(chosen))
+
+
+def _first_changes(adviser: Adviser, name: str, now: Floats, goals: Floats) -> tuple[Floats, Ints]:
+    """The share of the way to each goal at which the advice first changes (inf for never), and the new options."""
+    advised = np.array(adviser.model.options(adviser.advice.action))
+    shares, options = np.full(len(goals), np.inf), np.tile(advised, (len(goals), 1))
+    lines, low, width = np.arange(len(goals)), np.zeros(len(goals)), 1.0
+    for number, points in enumerate(_rounds(adviser)):
+        width /= points
+        # After the first round, the far end of the gap is already known to differ.
+        tried = low[lines, None] + width * np.arange(1, points + (number == 0))
+        chances = now + tried[:, :, None] * (goals[lines, None] - now)
+        moved = MovedBeliefs.of(adviser.belief, name, np.maximum(chances, 0).reshape(-1, len(now)))
+        chosen = adviser.decide(moved)[0].reshape(*tried.shape, -1)
+        differs = (chosen != advised).any(axis=2)
+        changed, first = differs.any(axis=1), differs.argmax(axis=1)
+        shares[lines[changed]] = tried[changed, first[changed]]
+        options[lines[changed]] = chosen[changed, first[changed]]
+        lines = np.flatnonzero(np.isfinite(shares))
+        low = shares - width
+        if not len(lines):
+            break
+    return shares, options
+
+
+def _rounds(adviser: Adviser) -> tuple[int, ...]:
+    if isinstance(adviser.planner, FlatPlanner):
+        return _EXACT_ROUNDS if adviser.exact else _FLAT_ROUNDS
+    return _SLOW_ROUNDS if adviser.is_slow else _QUICK_ROUNDS

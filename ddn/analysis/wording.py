@@ -1,0 +1,30 @@
+"""Actions and amounts in the few words that an explanation has room for."""
+
+from collections.abc import Mapping
+
+from ddn.errors import listed
+from ddn.model.factored import Model
+from ddn.model.variables import label
+
+_MOST_NAMED = 4
+
+
+def action_words(model: Model, action: Mapping[str, str]) -> str:
+    """The whole of a short action; of a long one, only the options that are not defaults."""
+    if len(action) <= _MOST_NAMED:
+        return label(action)
+    return _changes({each.name: each.default for each in model.decisions}, action) or "all defaults"
+
+
+def change_words(model: Model, advised: Mapping[str, str], action: Mapping[str, str]) -> str:
+    """Another action than the advised one. Of a long one, only how it differs."""
+    return label(action) if len(action) <= _MOST_NAMED else _changes(advised, action) or action_words(model, action)
+
+
+def rounded(value: float, digits: int = 4) -> str:
+    """So many significant digits, with no exponent at everyday sizes."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{round(value, 9) + 0.0:.{digits}g}"
+
+
+def _changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> str:
+    return listed((f"{name}={option}" for name, option in after.items() if option != before[name]), 6)
