@@ -1,42 +1,30 @@
-"""Times exact lookahead beside pyAgrum's influence-diagram solver: `python benchmarks/lookahead.py`.
+"""Times exact lookahead beside pyAgrum's influence-diagram solver: `python -m benchmarks.lookahead`.
 
 Both solve networks/maintenance.yaml on one thread, and must find the same value. ddn is timed from compiling
 the network to the value, and pyAgrum from its finished diagram to the value, each as the best of several runs.
 pyAgrum returns a decision for every history, and ddn the value of each first decision.
 """
 
-import os
-
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-
 import argparse
 import importlib.util
 import math
-import multiprocessing
-import resource
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+from benchmarks.harness import in_fresh_process, peak_megabytes
 
 MODEL = Path(__file__).parent.parent / "networks" / "maintenance.yaml"
 
 
 def with_ddn(horizon):
     """Seconds, and the value."""
-    from ddn.formats.loading import load
-    from ddn.network.network import DynamicDecisionNetwork
-    from ddn.planning.pomdp.belief_space import BeliefSpace
-    from ddn.planning.pomdp.lookahead import ExactLookahead
+    import ddn
 
-    document = load(MODEL).document()
+    document = ddn.load(MODEL).document()
+    agent, build = ddn.Agent, ddn.DynamicDecisionNetwork.from_document  # imports stay off the clock
     began = time.perf_counter()
     # Built anew inside the timing, since a loaded network has been compiled already.
-    space = BeliefSpace(DynamicDecisionNetwork.from_document(document).to_pomdp(), horizon)
-    (root,), _ = space.start()
-    value = ExactLookahead(space).action_values(root.place, root.belief[None]).max()
+    value = agent(build(document)).decide(horizon).value
     return time.perf_counter() - began, float(value)
 
 
@@ -92,13 +80,7 @@ def with_pyagrum(horizon):
 def measured(solve, horizon, runs):
     """The first run's seconds, the least seconds, the value, and the whole process's peak megabytes."""
     results = [solve(horizon) for _ in range(runs)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return results[0][0], *min(results), peak
-
-
-def in_fresh_process(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measured, *arguments).result()
+    return results[0][0], *min(results), peak_megabytes()
 
 
 def main():
@@ -109,10 +91,10 @@ def main():
     print("| horizon | value | ddn, s | ddn's first run, s | ddn's peak, MB | pyAgrum, s | times ddn's |")
     print("|---" * 7 + "|")
     for horizon in (6, 8):
-        first, seconds, value, peak = in_fresh_process(with_ddn, horizon, runs)
+        first, seconds, value, peak = in_fresh_process(measured, with_ddn, horizon, runs)
         peer = "skipped | "
         if has_pyagrum:
-            _, theirs, their_value, _ = in_fresh_process(with_pyagrum, horizon, runs)
+            _, theirs, their_value, _ = in_fresh_process(measured, with_pyagrum, horizon, runs)
             if not math.isclose(value, their_value, rel_tol=1e-9):
                 raise SystemExit(f"at horizon {horizon}, ddn finds {value} and pyAgrum {their_value}")
             peer = f"{theirs:.3g} | {theirs / seconds:.0f}x"

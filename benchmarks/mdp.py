@@ -1,28 +1,17 @@
-"""Times MDP solving from arrays to values, side by side on one thread: `python benchmarks/mdp.py`.
+"""Times MDP solving from arrays to values, side by side on one thread: `python -m benchmarks.mdp`.
 
 Every solver gets the same scipy.sparse matrices, a discount of 0.99 and a tolerance of 1e-6. Times are the
 best of several runs in a warm process, and every answer is checked against ddn's.
 """
 
-import os
-
-if __name__ == "__main__":
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-
 import argparse
 import importlib.util
-import multiprocessing
-import resource
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
+from benchmarks.harness import in_fresh_process, peak_megabytes
 from ddn.model.matrices import mdp_from_arrays
 from ddn.planning.mdp.solve import solve_mdp
 
@@ -132,7 +121,7 @@ def compare(problem, runs, has_mdpsolver):
 def million_states():
     """Seconds, and the peak gigabytes of the whole process, the arrays included."""
     seconds, _ = timed(1, with_ddn, *random_problem(1_000_000))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return seconds, peak_megabytes() / 1000
 
 
 def main():
@@ -140,8 +129,7 @@ def main():
     parser.add_argument("--runs", type=int, default=5, help="runs of each solver; mdpsolver gets a third as many")
     runs = parser.parse_args().runs
     # First and in its own process, so that the peak is its alone.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, gigabytes = pool.submit(million_states).result()
+    seconds, gigabytes = in_fresh_process(million_states)
     has_mdpsolver = importlib.util.find_spec("mdpsolver") is not None
     columns = {
         "random, 10,000 states": compare(random_problem(10_000), runs, has_mdpsolver),

@@ -18,6 +18,7 @@ from ddn.planning.policies import VectorPlanner, expected
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
 from ddn.planning.pomdp.lookahead import ExactLookahead
 from ddn.planning.pomdp.point_based import PointBasedSolver
+from ddn.planning.pomdp.upper_bound import load_kernel
 from ddn.planning.pomdp.vectors import VectorSet
 from ddn.simulation.policy import Situation
 
@@ -39,12 +40,13 @@ class HorizonPlanner:
         self._latest: tuple[object, _ActionValues] | None = None
 
     def choose(self, situation: Situation) -> Ints:
-        return self._from(situation.step).choose(situation)
+        return self.window(situation.step).choose(situation)
 
     def advise(self, belief: Belief) -> Advice:
-        return replace(self._from(belief.step).advise(belief), method=self.method)
+        return replace(self.window(belief.step).advise(belief), method=self.method)
 
-    def _from(self, step: int) -> "_Window":
+    def window(self, step: int) -> FlatPlanner:
+        """The planner for the decisions that count from `step`."""
         model, end = self.model, step + self.horizon
         # Once the horizon is in sight, every later step shares one window; so do steps whose tables are alike.
         first = step if model.horizon is None else max(min(step, model.horizon - self.horizon), 0)
@@ -102,6 +104,8 @@ class SearchPlanner(VectorPlanner):
         model = network.compile()
         super().__init__(model, BeliefSpace(flatten_to_pomdp(model)))
         self.time = time
+        if time:
+            load_kernel()
 
     @cached_property
     def solver(self) -> PointBasedSolver:

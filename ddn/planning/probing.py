@@ -44,7 +44,7 @@ class Probe:
 
     def decide(self, states: Ints, beliefs: Floats, step: int) -> tuple[Ints, Floats]:
         """For (n, states) beliefs over some ascending flat states, the joint action chosen and its value."""
-        planner = self._planner if isinstance(self._planner, FlatPlanner) else self._planner._from(step)
+        planner = self._planner if isinstance(self._planner, FlatPlanner) else self._planner.window(step)
         planner.check_step(step)
         values = planner.action_values(states, beliefs, step)
         actions = planner.best_actions(states, beliefs, step, values)

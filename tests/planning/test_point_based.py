@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 import ddn
 from ddn import jit
@@ -116,7 +117,7 @@ def test_with_no_discount_a_free_wait_is_not_taken_for_ever():
     document["utilities"]["cost"] = document["utilities"]["cost"][1:]
     document["read_at_start"], document["sensors"] = False, {"lab_result": document["sensors"]["lab_result"]}
     network = ddn.DynamicDecisionNetwork.from_document(document)
-    solution = ddn.solve(network, should_stop=iter([False] * 3000 + [True] * 10**5).__next__)
+    solution = ddn.solve(network, work=0.5)
     run = ddn.simulate(network, solution, steps=50, episodes=4000)
     assert run.lengths.max() < 50
     assert run.mean_return == pytest.approx(solution.lower, abs=4 * run.standard_error)
@@ -131,6 +132,16 @@ def test_an_interrupted_solver_says_so_and_keeps_true_bounds():
     solution = ddn.solve(ddn.load("pump"), should_stop=lambda: True)
     assert (solution.stopped, solution.converged) == ("interrupted", False)
     assert solution.lower < 966.15 < solution.upper
+
+
+def test_one_thread_and_two_give_the_same_bounds(monkeypatch):
+    for module in ("vectors", "upper_bound"):
+        monkeypatch.setattr(f"ddn.planning.pomdp.{module}._WORTH_SHARING", 0)
+    found = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            found.append(bounds_after(ddn.load("pump"), 0.4))
+    assert np.array_equal(*found)
 
 
 def test_the_interpreted_and_the_compiled_kernel_agree(monkeypatch):
@@ -154,9 +165,8 @@ def test_every_public_bracket_overlaps_sarsops(public_data):
 
 
 @pytest.mark.parametrize("name", ["4x3.95.POMDP", "hallway.POMDP", "TagAvoid.pomdp", "RockSample_7_8.pomdpx"])
-def test_a_public_policy_earns_its_lower_bound(public_data, name, monkeypatch):
-    monkeypatch.setattr("ddn.planning.solving.SOLVE_WORK", 0.7)
+def test_a_public_policy_earns_its_lower_bound(public_data, name):
     network = ddn.load(next((public_data / "models").glob(f"*/{name}")))
-    solution = ddn.solve(network)
+    solution = ddn.solve(network, work=0.7)
     run = ddn.simulate(network, solution, steps=120, episodes=400)
     assert solution.lower - 4 * run.standard_error <= run.mean_return <= solution.upper + 4 * run.standard_error

@@ -92,6 +92,12 @@ class PointBasedSolver:
         Without `prove`, only the policy is improved, and only for as long as it responds. The default precision
         is relative: a hundred-thousandth of the value, or a billionth with a horizon, where bounds can meet.
         """
+        with self.effort.on_all_cores():
+            return self._improve(roots, precision, prove, report)
+
+    def _improve(
+        self, roots: list[Root], precision: float | None, prove: bool, report: Callable[[float, float], None] | None
+    ) -> str:
         chances = np.array([root.chance for root in roots])
         lows, highs = self.bounds(roots)
         low, high = float(chances @ lows), float(chances @ highs)

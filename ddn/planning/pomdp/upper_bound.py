@@ -7,7 +7,9 @@ from ddn.jit import Kernel
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place
 from ddn.planning.pomdp.effort import Effort
 from ddn.planning.pomdp.simple_bounds import without_bans
-from ddn.planning.pomdp.vectors import grown
+from ddn.planning.pomdp.vectors import even_parts, grown
+
+_WORTH_SHARING = 20_000  # pairs of a belief and a point
 
 
 @Kernel
@@ -83,11 +85,23 @@ class PointSet:
         """`bounds` at (n, states) beliefs, which need not sum to one, lowered by the points from `first_point` on."""
         pairs = int(self.count * len(beliefs) - first_point.sum())
         if pairs:
-            work = _interpolate.sized(pairs * (4 + 3 * self.informed.shape[1] + self.cells / self.count / 2))(
-                *(beliefs, beliefs @ self.informed, beliefs @ self._corners, bounds, first_point),
-                *(self._starts, self._states, self._chances, self._informed_drops, self._corner_drops[: self.count]),
-            )
-            effort.spend(6, 2 * work + beliefs.size)
+            interpolate = _interpolate.sized(pairs * (4 + 3 * self.informed.shape[1] + self.cells / self.count / 2))
+            informed, cornered = beliefs @ self.informed, beliefs @ self._corners
+
+            def tighten_rows(rows: slice) -> int:
+                return interpolate(
+                    *(beliefs[rows], informed[rows], cornered[rows], bounds[rows], first_point[rows]),
+                    *(
+                        self._starts,
+                        self._states,
+                        self._chances,
+                        self._informed_drops,
+                        self._corner_drops[: self.count],
+                    ),
+                )
+
+            parts = min(effort.threads, len(beliefs)) if pairs > _WORTH_SHARING else 1
+            effort.spend(6, 2 * sum(effort.together(tighten_rows, even_parts(len(beliefs), parts))) + beliefs.size)
         return bounds
 
     def add(self, belief: Floats, value: float, replaces: int = -1) -> int:

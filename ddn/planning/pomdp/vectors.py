@@ -1,5 +1,6 @@
 """Value functions as sets of alpha vectors, and one step of lookahead on them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from ddn.planning.pomdp.effort import Effort
 
 # Below this many multiply-adds, looking for rows and columns to skip costs more than it saves.
 _WORTH_TRIMMING = 400_000
+_WORTH_SHARING = 10_000_000
 _CHUNK_CELLS = 400_000
 # With this few, scoring in float64 is quicker than converting the beliefs, and it is exact.
 _FEW_VECTORS = 32
@@ -64,9 +66,13 @@ class VectorSet:
         support = np.flatnonzero(np.ones(len(rows), np.float32) @ rows)
         if len(support) * (1 + 12 / (len(rows) + 6)) < self.size:
             rows, scoring = rows[:, support], scoring[support]
-        chunk = max(_CHUNK_CELLS // self.count, 64)
-        for first in range(0, len(rows), chunk):
-            best[possible[first : first + chunk]] = (rows[first : first + chunk] @ scoring).argmax(axis=1)
+
+        def score(part: slice) -> None:
+            best[possible[part]] = (rows[part] @ scoring).argmax(axis=1)
+
+        # The pieces do not depend on the number of threads, so neither does any rounding.
+        pieces = 2 * math.ceil(len(rows) / max(2 * _CHUNK_CELLS // self.count, 128))
+        effort.together(score, even_parts(len(rows), pieces if rows.size * self.count > _WORTH_SHARING else 1))
         effort.spend(12, beliefs.size + (len(rows) + len(scoring)) * self.count / 4, rows.size * self.count)
         return best
 
@@ -80,6 +86,10 @@ class VectorSet:
         best = self.best(beliefs, effort)
         effort.spend(3, beliefs.size)
         return np.einsum("ij,ij->i", beliefs, self._values.take(best, axis=0)), best
+
+
+def even_parts(count: int, parts: int) -> list[slice]:
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
 def grown(array: np.ndarray, rows: int) -> np.ndarray:

@@ -39,6 +39,8 @@ class TreeSearchPlanner:
     latest readings that is learnt once by simulation, and the others are "default" and "random".
     """
 
+    batched = False
+
     def __init__(
         self,
         network: Compilable,
