@@ -1,4 +1,6 @@
 from .analysis.explanation import explain as explain
+from .analysis.fleet import work_list as work_list
+from .analysis.live import LiveAgent as LiveAgent
 from .errors import DDNError as DDNError
 from .errors import EvidenceError as EvidenceError
 from .errors import ModelError as ModelError

@@ -10,6 +10,7 @@ from ddn.cli.filter import filter_log
 from ddn.cli.models import check, networks
 from ddn.cli.run import run
 from ddn.cli.solve import solve
+from ddn.cli.worklist import worklist
 from ddn.errors import DDNError
 
 
@@ -31,7 +32,7 @@ class _Commands(click.Group):
 @click.group(
     "ddn",
     cls=_Commands,
-    commands=[run, filter_log, decide, solve, draw, check, networks],
+    commands=[run, filter_log, decide, worklist, solve, draw, check, networks],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="dynamic-decision-networks")

@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, takes_model
+from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model
+from ddn.cli.live import run_live
 from ddn.cli.output import counted, number, print_json, print_table, progress, say
 from ddn.cli.trace import print_trace
+from ddn.errors import DDNError
 
 if TYPE_CHECKING:
     from ddn.simulation.results import Simulation
 
+_ONLY_SIMULATED = ("steps", "episodes", "seed", "log_path", "workers", "scheduler")
+_ONLY_LIVE = ("journal", "history")
 
-@click.command(short_help="Simulate the loop: decide, act, observe, update.")
+
+@click.command(short_help="Run the loop: decide, act, observe, update.")
 @takes_model
 @click.option("--steps", type=click.IntRange(1), help="Decisions an episode.  [default: the horizon, or 20]")
 @click.option("--episodes", type=click.IntRange(1), default=1, show_default=True)
@@ -32,6 +37,11 @@ if TYPE_CHECKING:
 )
 @click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the episodes on this Dask cluster.")
+@click.option("--live", is_flag=True, help="Follow a real machine: prompts on a terminal, JSON lines on a pipe.")
+@click.option(
+    "--journal", metavar="FILE", help="With --live, the log to keep and resume from.  [default: NAME.journal.csv]"
+)
+@click.option("--history", metavar="LOG", help="With --live, begin a new journal with this log's rows.")
 @json_option
 def run(
     network: ddn.DynamicDecisionNetwork,
@@ -44,11 +54,24 @@ def run(
     log_path: str | None,
     workers: int,
     scheduler: str | None,
+    live: bool,
+    journal: str | None,
+    history: str | None,
     as_json: bool,
 ) -> None:
-    """Simulate MODEL under a policy. One episode is shown step by step; more are summed up."""
+    """Simulate MODEL under a policy. One episode is shown step by step; more are summed up.
+
+    With --live nothing is simulated: give each step's decisions and readings, and get the belief and the advice.
+    """
     from ddn.planning.choosing import policy_for
 
+    _refuse_strays(live)
+    if live:
+        check_output(journal, history, policy)
+        with progress("planning"):
+            planner = chosen_policy(network, policy, horizon, time)
+        run_live(network, journal, planner, one_log(network, history, None), as_json)
+        return
     check_output(log_path, policy)
     with progress("planning") as show:
         chosen = policy_for(network.compile(), chosen_policy(network, policy, horizon, time) or "lookahead")
@@ -83,6 +106,15 @@ def run(
         print_table(["utility", "mean, discounted"], [[name, number(paid)] for name, paid in by_utility.items()], [1])
     say()
     _print_return(simulation, network)
+
+
+def _refuse_strays(live: bool) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_stray = option.name in (_ONLY_SIMULATED if live else _ONLY_LIVE)
+        if is_stray and context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE:
+            cure = "does not go with --live, which keeps its log in --journal FILE" if live else "needs --live"
+            raise DDNError(f"{option.opts[-1]} {cure}")
 
 
 def _length(simulation: Simulation, network: ddn.DynamicDecisionNetwork) -> str:

@@ -1,0 +1,90 @@
+"""An agent for a real machine: every step that it accepts is on the disk before it answers."""
+
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from ddn.errors import DDNError, EvidenceError
+from ddn.files import PathLike
+from ddn.formats.journal import Journal
+from ddn.inference.belief import Belief
+from ddn.inference.filter import Action, Readings
+from ddn.inference.filtered import FilteredLog
+from ddn.inference.log import Log, one_row
+from ddn.model.factored import Compilable
+from ddn.planning.agent import Agent
+from ddn.planning.planner import Planner
+from ddn.planning.solving import Solution
+
+
+class LiveAgent(Agent):
+    """An Agent that keeps a journal, a CSV log, and resumes from it. Use it in a `with` block, or `close` it.
+
+    A new journal begins with the rows of `history`. `notes` says what was found on resuming.
+    """
+
+    def __init__(
+        self,
+        network: Compilable,
+        journal: PathLike,
+        policy: Solution | Planner | None = None,
+        *,
+        history: Log | None = None,
+        time: float | None = None,
+    ) -> None:
+        super().__init__(network, policy, time=time)
+        self._journal = Journal(self.model, journal)
+        self.journal, self.notes, self.rows = self._journal.path, self._journal.notes, len(self._journal.log)
+        try:
+            super().follow(self._journal.log)
+            if history is not None:
+                self._catch_up(history)
+        except BaseException:
+            self.close()
+            raise
+
+    def observe(self, readings: Readings) -> Belief:
+        if self.rows:
+            raise EvidenceError("readings from before the first decision can only be the journal's first row")
+        row = one_row(self.model, self.model.start_options, readings)
+        belief, log_likelihood = self.filter.correct(self.belief, None, readings)
+        return self._accept(Log(self.model, row.actions, row.readings, row.likelihoods, True), belief, log_likelihood)
+
+    def update(self, action: Action = None, readings: Readings = None) -> Belief:
+        row = one_row(self.model, self.model.options(action), readings)
+        return self._accept(row, *self.filter.update(self.belief, action, readings))
+
+    def follow(self, log: Log) -> FilteredLog:
+        if log.has_start and self.rows:
+            raise EvidenceError(f"{log.where(0)}: a start row can only be the journal's first row")
+        filtered = self.filter.run(log, self.belief)
+        self._accept(log, filtered.belief, filtered.log_likelihood)
+        return filtered
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def _accept(self, rows: Log, belief: Belief, log_likelihood: float) -> Belief:
+        self._journal.append(rows, self.step)
+        self.belief, self.rows = belief, self.rows + len(rows)
+        self.log_likelihood += log_likelihood
+        return belief
+
+    def _catch_up(self, history: Log) -> None:
+        """A restart may name the same history again, even if it was cut short while that was being copied."""
+        kept, shared = self._journal.log, slice(min(self.rows, len(history)))
+        if self.rows and not (
+            kept.has_start == history.has_start
+            and np.array_equal(kept.actions[shared], history.actions[shared])
+            and np.array_equal(kept.readings[shared], history.readings[shared])
+        ):
+            raise DDNError(f"{self.journal} holds other steps than the history; name another journal, or no history")
+        if len(history) > self.rows:
+            self.follow(history.rows(slice(self.rows, None)) if self.rows else history)

@@ -1,0 +1,36 @@
+"""Where a unit stands: whether any decision is left, and what the defaults would cost it."""
+
+import numpy as np
+
+from ddn.inference.belief import Belief
+from ddn.inference.readings import PossibleReadings
+from ddn.model.factored import Model
+from ddn.model.variables import NOT_ENDED
+from ddn.planning.advice import Advice
+
+RUNNING, ENDED, AT_HORIZON = "running", "ended", "at the horizon"
+
+
+def status_of(belief: Belief) -> str:
+    """A unit has ended only once that is certain."""
+    model = belief.batch.model
+    if model.ending is not None:
+        endings = PossibleReadings(belief.batch, model.start_options, [model.ending])[model.ending.name]
+        if endings[NOT_ENDED] == 0:
+            return ENDED
+    return AT_HORIZON if model.horizon is not None and belief.step >= model.horizon else RUNNING
+
+
+def default_action(model: Model) -> dict[str, str] | None:
+    """None unless every decision has a default."""
+    defaults = {each.name: each.default for each in model.decisions if each.default is not None}
+    return defaults if len(defaults) == len(model.decisions) else None
+
+
+def delay_cost(model: Model, advice: Advice) -> float | None:
+    """The advised action's value less that of the defaults: infinite if they are forbidden, None if there are none."""
+    defaults = default_action(model)
+    if defaults is None:
+        return None
+    waiting = next((each.value for each in advice.alternatives if each.action == defaults), -np.inf)
+    return max(advice.value - waiting, 0.0)

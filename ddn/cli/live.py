@@ -1,0 +1,110 @@
+"""ddn run --live: one step's readings in, the belief and the advice out."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import ddn
+from ddn.cli.decide import MOST_IN_TABLE
+from ddn.cli.output import print_json, progress
+from ddn.cli.prompts import converse
+from ddn.errors import DDNError
+
+MOST_LINE_BYTES = 2**24
+
+
+def run_live(
+    network: ddn.DynamicDecisionNetwork, journal: str | None, planner: Any, history: ddn.Log | None, as_json: bool
+) -> None:
+    path = journal or re.sub(r"[^\w-]+", "_", network.compile().name)[:100] + ".journal.csv"
+    with progress("reading the journal"):
+        agent = ddn.LiveAgent(network, path, planner, history=history)
+    with agent:
+        if sys.stdin.isatty() and not as_json:
+            converse(agent)
+        else:
+            _serve(agent)
+
+
+def _serve(agent: ddn.LiveAgent) -> None:
+    """One answer on starting, and one for each line that is not blank."""
+    print_json(_answer(agent) | {"journal": str(agent.journal), "notes": agent.notes})
+    for line in _lines(sys.stdin.buffer):
+        try:
+            taken = _take(agent, _parsed(line))
+        except DDNError as error:
+            print_json({"error": str(error), "step": agent.step})
+        else:
+            print_json(_answer(agent) | {"taken": taken})
+
+
+def _lines(stream: BinaryIO) -> Iterator[bytes]:
+    while line := stream.readline(MOST_LINE_BYTES):
+        rest = line
+        while len(rest) == MOST_LINE_BYTES and not rest.endswith(b"\n"):
+            rest = stream.readline(MOST_LINE_BYTES)
+        if line.strip():
+            yield line
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    if len(line) >= MOST_LINE_BYTES:
+        raise DDNError(f"a line holds less than {MOST_LINE_BYTES // 2**20} MB")
+    try:
+        # Values are names, so a number stays as it was typed.
+        content = json.loads(line.decode("utf-8-sig"), parse_float=str, parse_int=str, parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise DDNError(f"this line is not JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise DDNError('a line is one JSON object, such as {"action": {...}, "readings": {...}}')
+    return content
+
+
+def _take(agent: ddn.LiveAgent, line: dict[str, Any]) -> dict[str, str]:
+    """Record the step that a line holds, and return the action taken."""
+    model, step = agent.model, line.pop("step", None)
+    decisions = [each.name for each in model.decisions]
+    for group in ("action", "readings"):
+        if isinstance(line.get(group, ""), dict | None):
+            members = line.pop(group) or {}
+            for name in members.keys() & line.keys():
+                raise DDNError(f"{name} is given twice")
+            line |= members
+    if "action" in line and len(decisions) == 1 and "action" not in [each.name for each in model.readables]:
+        line.setdefault(decisions[0], line.pop("action"))
+    for name in (name for name, value in line.items() if not isinstance(value, str | None)):
+        raise DDNError(f'{name}: give one value as a string, such as "yes", or null')
+    action = {name: line.pop(name) or None for name in decisions if name in line}
+    if step == "start":
+        if any(action.values()):
+            raise DDNError("the start takes no decisions")
+        agent.observe(line)
+        return {}
+    if step not in (None, str(agent.step + 1)):
+        raise DDNError(f"the next step is {agent.step + 1}, not {str(step)[:80]}; nothing was recorded")
+    agent.update(action, line)
+    return {each.name: each.values[k] for each, k in zip(model.decisions, model.options(action), strict=True)}
+
+
+def _answer(agent: ddn.LiveAgent) -> dict[str, Any]:
+    """A step is recorded even where no advice can follow it."""
+    from ddn.analysis.standing import status_of
+
+    answer = {"step": agent.step, "status": status_of(agent.belief), "belief": dict(agent.belief)}
+    answer["belief_exact"] = agent.belief.exact
+    try:
+        advice = agent.decide()
+    except DDNError as error:
+        return answer | {"action": None, "no_advice": str(error)}
+    alternatives = [{"action": each.action, "value": each.value} for each in advice.alternatives[:MOST_IN_TABLE]]
+    return answer | {
+        "action": advice.action,
+        "value": advice.value,
+        "alternatives": alternatives,
+        "exact": advice.exact,
+        "method": advice.method,
+    }

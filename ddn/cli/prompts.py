@@ -1,0 +1,155 @@
+"""Live use by a person at a terminal."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+import ddn
+from ddn.cli.output import print_belief, printable, progress, say
+from ddn.errors import DDNError, listed, unknown
+
+if TYPE_CHECKING:
+    from ddn.model.variables import Variable
+
+_MOST_QUESTIONS = 8
+_MOST_BELIEF_LINES = 12
+
+
+def converse(agent: ddn.LiveAgent) -> None:
+    from ddn.analysis.standing import RUNNING, status_of
+
+    say(f"{agent.model.name}: {f'resuming at step {agent.step} from' if agent.rows else 'new journal'} {agent.journal}")
+    for note in agent.notes:
+        say(note)
+    say("A value's first letters will do, and Enter takes what is in [brackets]. Ctrl-C stops; nothing saved is lost.")
+    try:
+        at_start = not agent.rows
+        while status_of(agent.belief) == RUNNING:
+            try:
+                if at_start:
+                    _ask_start(agent)
+                    at_start = False
+                else:
+                    _ask_step(agent, _show(agent))
+            except DDNError as error:
+                say(f"Not saved: {error}", bold=True)
+        _show(agent)
+    except click.Abort:
+        say()
+    say(f"Stopped at step {agent.step}. The same command resumes from {agent.journal}.")
+
+
+def _show(agent: ddn.LiveAgent) -> dict[str, str]:
+    """Returns the advised action, if there is one."""
+    from ddn.analysis.standing import delay_cost
+    from ddn.analysis.wording import action_words, rounded
+
+    belief = agent.belief
+    say()
+    say(f"Belief at step {agent.step}{'' if belief.exact else ' (approximate)'}:")
+    if len(belief) <= _MOST_BELIEF_LINES:
+        print_belief(belief)
+    else:
+        print_belief({name: belief[name] for name in _most_telling(agent)})
+    try:
+        with progress("planning"):
+            advice = agent.decide()
+    except DDNError as error:
+        say(f"No advice: {error}", bold=True)
+        return {}
+    cost = delay_cost(agent.model, advice)
+    delay = f"; a step's delay costs {rounded(cost)}" if cost and cost < float("inf") else ""
+    say(f"Do: {action_words(agent.model, advice.action)}", bold=True)
+    say(f"  value {rounded(advice.value)}{delay} ({'exact' if advice.exact else 'approximate'})")
+    return advice.action
+
+
+def _most_telling(agent: ddn.LiveAgent) -> list[str]:
+    return list(agent.belief)[:_MOST_BELIEF_LINES]
+
+
+def _ask_start(agent: ddn.LiveAgent) -> None:
+    model = agent.model
+    asked = _in_doubt(agent, agent.belief, None, model.readables if model.read_at_start else model.observed)
+    if asked:
+        say()
+        say("What was read before the first decision?")
+        if (readings := _ask(asked, {}, "readings")) and click.confirm("  Save?", default=True):
+            agent.observe(readings)
+        elif readings:
+            raise DDNError("enter the readings again")
+
+
+def _ask_step(agent: ddn.LiveAgent, advised: Mapping[str, str]) -> None:
+    say()
+    say(f"Step {agent.step + 1}. What was done, and what was read after it?")
+    action = _ask(agent.model.decisions, advised, "changes to the advice")
+    predicted = agent.filter.predict(agent.belief, action)
+    readings = _ask(_in_doubt(agent, predicted, action, agent.model.readables), {}, "readings")
+    if not click.confirm("  Save?", default=True):
+        raise DDNError("enter the step again")
+    agent.update(action, readings)
+
+
+def _in_doubt(
+    agent: ddn.LiveAgent, belief: ddn.Belief, action: Mapping[str, str] | None, variables: Sequence[Variable]
+) -> list[Variable]:
+    """There is no need to ask about a sensor that is silent, or a variable that can have only one value."""
+    if len(variables) > _MOST_QUESTIONS:
+        return list(variables)
+    chances = agent.filter.possible_readings(belief, action)
+    return [each for each in variables if sum(chance > 0 for chance in chances[each.name].values()) > 1]
+
+
+def _ask(variables: Sequence[Variable], usual: Mapping[str, str], topic: str) -> dict[str, str]:
+    """A question for each variable, or if they are many, one for all."""
+    answers = dict(usual)
+    if len(variables) > _MOST_QUESTIONS:
+        example = f"*.{variables[-1].name.rpartition('.')[2]}={variables[-1].values[0]}"
+        question = f"{topic}, as NAME=VALUE ..., such as {example} [none]"
+        return answers | _prompt(question, partial(_pairs, variables))
+    for variable in variables:
+        question = f"{variable.name} ({listed(variable.stated_values, 8)}) [{usual.get(variable.name, 'blank')}]"
+        answers |= _prompt(question, partial(_pair, variable))
+    return answers
+
+
+def _prompt(question: str, meaning: Callable[[str], dict[str, str]]) -> dict[str, str]:
+    while text := click.prompt(printable(f"  {question}"), default="", show_default=False).strip():
+        try:
+            return meaning(text)
+        except DDNError as error:
+            say(f"    {error}")
+    return {}
+
+
+def _pairs(variables: Sequence[Variable], text: str) -> dict[str, str]:
+    """A later pair overrides an earlier one, so `*` can set the usual value first."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise DDNError(str(error)) from None
+    answers = {}
+    for word in words:
+        pattern, _, value = word.rstrip(",").partition("=")
+        matches = [each for each in variables if each.name == pattern or fnmatchcase(each.name, pattern)]
+        if not matches:
+            raise DDNError(unknown("name", pattern, (each.name for each in variables)))
+        for each in matches:
+            answers |= _pair(each, value)
+    return answers
+
+
+def _pair(variable: Variable, text: str) -> dict[str, str]:
+    values = variable.stated_values
+    matches = [text] if text in values else [each for each in values if each.casefold().startswith(text.casefold())]
+    if len(matches) != 1:
+        problem = f"{text!r} could be {listed(matches)}" if matches else unknown("value", text, values)
+        raise DDNError(f"{variable.name}: {problem}")
+    return {variable.name: matches[0]}

@@ -1,0 +1,105 @@
+"""ddn worklist"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, chosen_policy, json_option, logs_in, takes_model
+from ddn.cli.output import counted, note_absent, print_json, print_table, progress, say
+
+if TYPE_CHECKING:
+    from ddn.analysis.fleet import WorkItem, WorkList
+    from ddn.model.factored import Model
+
+
+@click.command(short_help="Rank a fleet's units by what delay would cost.")
+@takes_model
+@click.argument("log")
+@click.option(
+    "--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or a named one such as qmdp."
+)
+@click.option("--horizon", type=click.IntRange(1), help="Be exact for this many decisions, and count nothing after.")
+@click.option("--time", type=float, metavar="SECONDS", help="Search this long, in place of a fixed amount of work.")
+@click.option("--top", type=click.IntRange(1), default=40, show_default=True, help="Units to show in the table.")
+@click.option("-o", "--output", metavar="FILE", help="Write every unit to this CSV file.")
+@json_option
+def worklist(
+    network: ddn.DynamicDecisionNetwork,
+    log: str,
+    policy: str | None,
+    horizon: int | None,
+    time: float | None,
+    top: int,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Say what to do for each unit in LOG, a log with a `unit` column, the dearest to put off first.
+
+    The cost of delay is the advised action's value less that of taking the defaults for one more step.
+    """
+    from ddn.formats.table_file import write_table
+
+    check_output(output, log, policy)
+    with progress("reading the log") as show:
+        logs = logs_in(network, log, None)
+        show(None, "planning")
+        planner, doing = chosen_policy(network, policy, horizon, time), f"ranking {counted(len(logs), 'unit')}"
+        work = ddn.work_list(network, logs, planner, progress=lambda fraction: show(fraction, doing))
+    if output:
+        write_table(work.records(), output)
+    if as_json:
+        print_json(
+            {"units": [_as_json(item) for item in work.items], "method": work.method, "exact": work.exact}
+            | {"beliefs_exact": work.beliefs_exact, "absent_columns": list(logs[0].absent)}
+        )
+        return
+    _print_work(network.compile(), work, top)
+    note_absent(logs[0])
+
+
+def _as_json(item: WorkItem) -> dict[str, object]:
+    must_act = item.delay_cost == math.inf
+    return asdict(item) | {"delay_cost": None if must_act else item.delay_cost, "must_act": must_act}
+
+
+def _print_work(model: Model, work: WorkList, top: int) -> None:
+    from ddn.analysis.standing import RUNNING, default_action
+    from ddn.analysis.wording import action_words
+
+    defaults = default_action(model)
+    rows = [
+        [
+            str(rank),
+            item.unit or "",
+            str(item.step),
+            _cost(item.delay_cost),
+            f"({item.status})" if item.action is None else action_words(model, item.action),
+            ", ".join(map(str, item.faults)),
+        ]
+        for rank, item in enumerate(work.items[:top], 1)
+    ]
+    print_table(["", "unit", "step", "cost of delay", "do", "likeliest faults"], rows, right=[0, 2, 3])
+    if len(work.items) > top:
+        say(f"and {len(work.items) - top:,} more, which --top, --json or -o FILE.csv lists")
+    say()
+    kinds = Counter(
+        item.status if item.status != RUNNING else "on the defaults" if item.action == defaults else "to act on"
+        for item in work.items
+    )
+    say(f"{counted(len(work.items), 'unit')}: {', '.join(f'{n:,} {kind}' for kind, n in kinds.items())}.", bold=True)
+    if defaults is None:
+        say("Delay has no cost to rank by until every decision has a `default`, so the lowest value comes first.")
+    method = work.method.removesuffix(" (approximate)")
+    say(f"The values are {'exact' if work.exact else 'approximate'}, by {method}.")
+    if not work.beliefs_exact:
+        say("Some beliefs are approximate.")
+
+
+def _cost(cost: float | None) -> str:
+    return "" if cost is None else "cannot wait" if cost == math.inf else f"{cost:,.2f}" if cost >= 1 else f"{cost:.3g}"

@@ -1,0 +1,162 @@
+"""A CSV log that grows a row at a time, with each row on the disk before the next thing happens."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+import filelock
+
+from ddn.errors import DDNError
+from ddn.files import PathLike, read_bytes
+from ddn.formats.logs import read_log
+from ddn.formats.sheet import as_text
+from ddn.inference.log import START, Log
+from ddn.model.factored import Model
+from ddn.model.variables import STEP
+
+_LABELS = ("journal.time", "journal.model")
+_DIGEST_LENGTH = 8
+
+
+class Journal:
+    """Opening takes the lock and reads `log`. `notes` says what a person should know about the file.
+
+    A row ends with the model's name and a digest of its numbers, which also shows that the row is whole.
+    """
+
+    def __init__(self, model: Model, path: PathLike) -> None:
+        self.model, self.path, self.notes = model, Path(path), list[str]()
+        self._file = self.path.resolve()
+        self._names = [each.name for each in (*model.decisions, *model.readables)]
+        self._stamp = f"{' '.join(model.name.split())} {model.fingerprint[:_DIGEST_LENGTH]}"
+        if not self._file.parent.is_dir():
+            raise DDNError(f"cannot write {path}: its folder does not exist")
+        if self._file.suffix.lower() == ".gz" or (self._file.exists() and not self._file.is_file()):
+            raise DDNError(f"cannot write {path}: a journal is a plain CSV file")
+        self._lock = filelock.FileLock(f"{self._file}.lock", timeout=0, thread_local=False)
+        with self._writing():
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise DDNError(f"another run is using the journal {path}; stop it, or name another journal") from None
+            try:
+                self.log = self._recovered()
+            except BaseException:
+                self.close()
+                raise
+
+    def append(self, log: Log, step: int) -> None:
+        """Add rows that follow `step`. If this fails, the file is as it was."""
+        if not self._lock.is_locked:
+            raise DDNError(f"the journal {self.path} is closed")
+        if log.likelihoods:
+            raise DDNError("a journal cannot hold soft evidence; give each reading as one value")
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        rows = []
+        for row, number in enumerate([*[START] * log.has_start, *range(step + 1, step + 1 + log.steps)]):
+            cells = log.action(row) | log.read(row)
+            rows.append([str(number), *(cells.get(name, "") for name in self._names), now, self._stamp])
+        with self._writing():
+            # An editor saves by replacing the file, so it may no longer hold what the belief rests on.
+            if not self._file.exists() or self._identity() != self._last_seen:
+                raise DDNError(f"another program has changed or removed {self.path}; restart to resume from it")
+            self._extend(_as_csv(rows))
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _recovered(self) -> Log:
+        header = _as_csv([[STEP, *self._names, *_LABELS]])
+        content = read_bytes(self._file) if self._file.exists() else b""
+        if header.startswith(content):
+            self._extend(header[len(content) :])
+            _sync_folder(self._file.parent)
+            return Log.from_rows(self.model, [])
+        whole, newline, tail = content.rpartition(b"\n")
+        self._check_owner(whole if newline else tail, header)
+        if tail and newline and not self._is_whole(tail):
+            self._set_aside(tail, len(whole) + 1)
+        elif tail:
+            self._extend(b"\n")
+        self._last_seen = self._identity()
+        return read_log(self.model, self.path)
+
+    def _check_owner(self, content: bytes, header: bytes) -> None:
+        """Nothing is written to a file until it is known to be this model's journal."""
+        cure = "name another journal"
+        first, *rows = _rows(content) or [[]]
+        if tuple(first[-2:]) != _LABELS:
+            raise DDNError(f"{self.path} is not a journal; {cure}, and to go on from a log give it as the history")
+        stamp = next((row[-1] for row in reversed(rows) if len(row) == len(first) and row[-1]), as_text(self._stamp))
+        owner = stamp.rpartition(" ")[0]
+        if owner != as_text(self._stamp).rpartition(" ")[0]:
+            raise DDNError(f"{self.path} is the journal of the model {owner!r}, not {self.model.name!r}; {cure}")
+        if [first] != _rows(header):
+            raise DDNError(f"{self.path} has columns for other variables; {cure}, and give this one as the history")
+        if stamp != as_text(self._stamp):
+            self.notes.append("The model has changed since the last row; the belief is worked out with today's model.")
+
+    def _is_whole(self, line: bytes) -> bool:
+        """An editor may drop the last line break."""
+        shape = (len(self._names) + 1 + len(_LABELS), len(as_text(self._stamp)))
+        return any((len(row), len(row[-1])) == shape for row in _rows(line) if row)
+
+    def _set_aside(self, torn: bytes, length: int) -> None:
+        """A cut-off row was never answered. It is kept all the same, since a person may have typed it."""
+        with Path(f"{self._file}.torn").open("ab") as aside:
+            aside.write(torn + b"\n")
+        os.truncate(self._file, length)
+        self.notes.append(f"The last line was cut off, so it does not count; it has been moved to {self.path}.torn.")
+
+    def _extend(self, content: bytes) -> None:
+        with self._file.open("ab", buffering=0) as file:
+            length = file.tell()
+            try:
+                while content:
+                    content = content[file.write(content) :]
+                os.fsync(file.fileno())
+            except BaseException:
+                with suppress(OSError):
+                    file.truncate(length)
+                raise
+            finally:
+                self._last_seen = self._identity()
+
+    def _identity(self) -> tuple[int, int, int]:
+        status = self._file.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DDNError(f"cannot write the journal {self.path}: {error.strerror or error}") from None
+
+
+def _as_csv(rows: Iterable[Sequence[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _rows(content: bytes) -> list[list[str]]:
+    """Nothing, if it is not CSV."""
+    try:
+        return list(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""), strict=True))
+    except (csv.Error, UnicodeDecodeError):
+        return []
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new file outlives a power cut only once its folder is on the disk too. Windows cannot open a folder."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
