@@ -14,7 +14,7 @@ from ddn.planning.decomposition.structure import structure_of
 T = TypeVar("T")
 
 # States times actions, above which decomposition does better than a flat solver with its default effort.
-FLAT_POMDP_SIZE = 30_000
+FLAT_POMDP_SIZE = 10_000
 FLAT_MDP_SIZE = 2_000_000
 # Actions often share a matrix, so flattening can succeed after visiting more entries than it may keep.
 _MOST_VISITED = 4 * MOST_ENTRIES
@@ -47,7 +47,8 @@ def _is_better_apart(model: Model) -> bool:
     if size <= FLAT_POMDP_SIZE if model.hidden else size <= FLAT_MDP_SIZE and _flat_entries(model) <= MOST_ENTRIES / 4:
         return False
     with suppress(TooLargeError):
-        return sum(bool(each.states) for each in structure_of(model).components) > 2
+        parts = sum(bool(each.states and each.decisions) for each in structure_of(model).components)
+        return parts > 2 or (parts == 2 and size > FLAT_MDP_SIZE / 10)
     return False
 
 

@@ -5,6 +5,7 @@ no simulation. Teams take turns to answer the prices that the others' plans impl
 that value rises. Set-up costs make many local optima, so calendars of campaigns are searched as well.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -43,25 +44,37 @@ class Pricer:
         self._risks, self._set_ups = couplings.is_risk[couplings.of_column], couplings.is_set_up[couplings.of_column]
         # (layers, settings, arcs): what each pattern changes at each cell.
         self._changes = self.rest[..., couplings.arcs[:, 1]] - self.rest[..., couplings.arcs[:, 0]]
+        # (layers,): the set-up couplings' utility when nothing is done, and when everything is.
+        self._all_idle, self._all_busy = (
+            (system.timeline.chances * (self.rest[..., cells] @ couplings.is_set_up)).sum(axis=1)
+            for cells in (couplings.origins, np.append(couplings.origins[1:], couplings.cells) - 1)
+        )
 
-    def search(self, work: float, random: np.random.Generator, answered: Floats | None = None) -> Market:
-        """The best of several descents, as many as the work allows. The first is from `answered`, if given."""
-        system, limit = self.system, self.effort.spent + work
-        best = self.descend(self.market(self._for_all(0 * self.linear) if answered is None else answered), random)
+    def search(self, work: float, random: np.random.Generator, starts: Sequence[Floats] = ()) -> list[Market]:
+        """As many descents as the work allows, first from the prices in `starts`. Returns the best market for
+        each calendar of campaigns that was met, the best first."""
+        system, limit, found = self.system, self.effort.spent + work, []
+        for answered in starts or [self._for_all(0 * self.linear)]:
+            if not found or self.effort.spent < limit:
+                found.append(self.descend(self.market(answered), random))
         by_calendar = self._set_ups.any() and not system.timeline.endless
         for attempt in range(_MOST_STARTS if self._risks.any() or by_calendar else 0):
-            if self.effort.exhausted() or ((attempt or answered is not None) and self.effort.spent > limit):
+            if self.effort.exhausted() or ((attempt or starts) and self.effort.spent > limit):
                 break
+            best = max(found, key=lambda each: each.value)
             calendar, start = None, best
-            if by_calendar and attempt % 4 != 1:
+            if by_calendar and attempt % 2 == 0:
                 calendar = self._best_calendar(best, np.exp(random.normal(0, 0.6)) if attempt else 1.0, random)
-            elif attempt < 3 and answered is None:
+            elif attempt < 3 and not starts:
                 start = self.market(self._for_all(self._steepest() * 0.1**attempt))
+            elif by_calendar and self._campaigns(best).any():
+                calendar = random.permutation(_moved(self._campaigns(best)))[0]
             else:
                 factors = np.exp(random.normal(0, random.choice([0.3, 1.5]), (len(system.squads), 1, 1, 1)))
                 start = self.market(self.linear + best.implied * np.where(self._risks, factors, 1))
-            best = max(best, self.descend(start, random, calendar), key=lambda each: each.value)
-        return best
+            found.append(self.descend(start, random, calendar))
+        best_for = {self._campaigns(each).tobytes(): each for each in sorted(found, key=lambda each: each.value)}
+        return sorted(best_for.values(), key=lambda each: -each.value)
 
     def market(self, answered: Floats) -> Market:
         found: dict[tuple[int, bytes], Footprint] = {}
@@ -125,6 +138,10 @@ class Pricer:
             prices[..., column] = changes[..., np.abs(changes).sum(axis=(0, 1)).argmax()]
         return prices
 
+    def _campaigns(self, market: Market) -> Bools:
+        """The layers in which most of the set-up cost is expected."""
+        return np.asarray(market.shared @ self.system.couplings.is_set_up < (self._all_idle + self._all_busy) / 2)
+
     def _on_calendar(self, prices: Floats, calendars: Bools) -> Floats:
         """In a campaign the set-up is paid anyway; outside one, a component pays it alone."""
         couplings = self.system.couplings
@@ -133,10 +150,8 @@ class Pricer:
 
     def _best_calendar(self, market: Market, caution: float, random: np.random.Generator) -> Bools:
         """The best regular calendar under the market's prices for risk, improved by moving its campaigns."""
-        system, couplings, timeline = self.system, self.system.couplings, self.system.timeline
-        ends = np.append(couplings.origins[1:], couplings.cells) - 1
-        set_up = (self.rest[..., ends] - self.rest[..., couplings.origins]) @ couplings.is_set_up
-        costs = timeline.weights * (timeline.chances * set_up).sum(axis=1)
+        system, timeline = self.system, self.system.timeline
+        costs = timeline.weights * (self._all_busy - self._all_idle)
         implied = market.implied * np.where(self._risks, caution, 1)
 
         def best_of(calendars: list[Bools]) -> Bools:
@@ -155,14 +170,13 @@ class Pricer:
         for _ in range(_CALENDAR_MOVES):
             if self.effort.exhausted():
                 break
-            calendar = best_of([calendar, *_neighbours(calendar)])
+            calendar = best_of([calendar, *_moved(calendar), *(calendar ^ (steps == step) for step in steps)])
         return calendar
 
 
-def _neighbours(calendar: Bools) -> list[Bools]:
-    """One step opened or closed, one campaign moved, or all of them from some step on."""
-    steps = np.arange(len(calendar))
-    found = [calendar ^ (steps == step) for step in steps]
+def _moved(calendar: Bools) -> list[Bools]:
+    """With one campaign a step earlier or later, alone or with all those before or after it."""
+    steps, found = np.arange(len(calendar)), []
     edges = np.flatnonzero(np.diff(calendar, prepend=False, append=False)).reshape(-1, 2)
     for (first, stop), shift in product(edges, (-1, 1)):
         for moving in ((steps >= first) & (steps < stop), steps >= first, steps < stop):

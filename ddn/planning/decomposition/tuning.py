@@ -18,7 +18,8 @@ from ddn.planning.pomdp.effort import Effort
 
 _PRICING_SHARE = 0.2  # of the work, for each of the two searches
 _FEWEST_EPISODES, _MOST_EPISODES = 4, 2000
-_PLANNED_TRIALS = 8
+_TRIALS_PER_DIAL = 5
+_MOST_RIVALS = 5
 _STRIDES = {"limit": 4.0, "set_up": 2.5, "caution": 1.5}
 
 
@@ -43,20 +44,21 @@ def plan_by_decomposition(
     system, random = System(model, horizon), np.random.default_rng(0)
     dials = _Dials(limit=_usual_gain(system))
     pricer = Pricer(system, effort, dials.set_up, dials.limit)
-    market = pricer.search(_PRICING_SHARE * work, random)
+    markets = pricer.search(_PRICING_SHARE * work, random)[:_MOST_RIVALS]
     if not effort.exhausted() and system.model.hidden:
-        pricer = Pricer(_refined(pricer, market, random), effort, dials.set_up, dials.limit)
-        market = pricer.search(_PRICING_SHARE * work, random, market.answered)
-    outlook, dials = _tuned(Outlook(pricer, market), dials, effort, random)
+        pricer = Pricer(_refined(pricer, markets, random), effort, dials.set_up, dials.limit)
+        markets = pricer.search(_PRICING_SHARE * work, random, [each.answered for each in markets])[:_MOST_RIVALS]
+    outlook, dials = _tuned(pricer, markets, dials, random)
     return DecompositionPlanner(outlook, dials.caution), effort.exhausted() or "no change of prices helps"
 
 
-def _refined(pricer: Pricer, market: Market, random: np.random.Generator) -> System:
+def _refined(pricer: Pricer, markets: list[Market], random: np.random.Generator) -> System:
     system, plans = pricer.system, []
     for graph, members in zip(system.graphs, system.structure.kinds, strict=True):
         squads = np.unique(system.squad_of[members])
-        others = [pricer.linear + factor * market.implied[squads].mean(axis=0) for factor in (0.5, 2)]
-        plans.append(np.array([best_plan(graph, each, pricer.effort) for each in (*market.answered[squads], *others)]))
+        prices = [*markets[0].answered[squads], *(rival.answered[squads[0]] for rival in markets[1:])]
+        prices += [pricer.linear + factor * markets[0].implied[squads].mean(axis=0) for factor in (0.5, 2)]
+        plans.append(np.array([best_plan(graph, each, pricer.effort) for each in prices]))
         pricer.effort.spend(calls=10_000 + 30 * graph.size)
     return system.along(plans, random)
 
@@ -67,9 +69,11 @@ def _usual_gain(system: System) -> float:
     return float(np.mean([np.ptp(each[each > -np.inf]) for each in rewards])) / 10 or 1.0
 
 
-def _tuned(outlook: Outlook, dials: _Dials, effort: Effort, random: np.random.Generator) -> tuple[Outlook, _Dials]:
-    """Turn one dial at a time, and keep a turn that wins by a standard error with the same luck."""
-    system, couplings = outlook.system, outlook.system.couplings
+def _tuned(pricer: Pricer, markets: list[Market], dials: _Dials, random: np.random.Generator) -> tuple[Outlook, _Dials]:
+    """Try the rival calendars, since the best for components alone need not be the best for the joint policy.
+    Then turn one dial at a time. A change stands if it wins by two standard errors, with the same luck."""
+    system, couplings, effort = pricer.system, pricer.system.couplings, pricer.effort
+    outlook = Outlook(pricer, markets[0])
     matters = {
         "limit": couplings.is_limit.any(),
         "set_up": couplings.is_set_up.any(),
@@ -80,10 +84,16 @@ def _tuned(outlook: Outlook, dials: _Dials, effort: Effort, random: np.random.Ge
         return outlook, dials
     trials, began = Trials(system), effort.spent
     trials.returns(outlook, dials.caution, _FEWEST_EPISODES, 0, effort)
-    share = (effort.limit - effort.spent) / (_PLANNED_TRIALS * len(strides)) - trials.overhead
+    share = (effort.limit - effort.spent) / (_TRIALS_PER_DIAL * len(strides) + len(markets)) - trials.overhead
     each = max(effort.spent - began - trials.overhead, 1e-6) / _FEWEST_EPISODES
     episodes = int(np.clip(share / each, _FEWEST_EPISODES, _MOST_EPISODES))
     best = trials.returns(outlook, dials.caution, episodes, 1, effort)
+    for market in markets[1:]:
+        if best is not None and not effort.exhausted():
+            tried = Outlook(pricer, market)
+            returns = trials.returns(tried, dials.caution, episodes, 1, effort)
+            if returns is not None and _wins(returns - best):
+                outlook, best = tried, returns
     for power in (1, 0.5):
         for name, stride in strides.items():
             for factor in (stride**power, stride**-power):
@@ -104,4 +114,4 @@ def _tuned(outlook: Outlook, dials: _Dials, effort: Effort, random: np.random.Ge
 
 
 def _wins(gains: Floats) -> bool:
-    return bool(gains.mean() > gains.std(ddof=1) / len(gains) ** 0.5)
+    return bool(gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5)
