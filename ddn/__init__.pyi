@@ -1,6 +1,9 @@
 from .analysis.explanation import explain as explain
 from .analysis.fleet import work_list as work_list
+from .analysis.information import value_of_tests as value_of_tests
 from .analysis.live import LiveAgent as LiveAgent
+from .analysis.sensitivity import sweep as sweep
+from .analysis.sensitivity import tornado as tornado
 from .errors import DDNError as DDNError
 from .errors import EvidenceError as EvidenceError
 from .errors import ModelError as ModelError
@@ -40,6 +43,7 @@ from .render.grid_plot import draw_grid as draw_grid
 from .render.network_diagram import draw as draw
 from .render.plan_diagram import draw_plan as draw_plan
 from .render.policy_diagram import draw_policy as draw_policy
+from .render.reason_plots import draw_reasons as draw_reasons
 from .render.transition_diagram import draw_transitions as draw_transitions
 from .simulation.policy import Policy as Policy
 from .simulation.policy import Situation as Situation

@@ -16,11 +16,13 @@ from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
 from ddn.planning.planner import FlatPlanner, Planner
 from ddn.planning.policies import VectorPolicy, Vectors
 from ddn.planning.pomdp.belief_space import Root
-from ddn.planning.probing import check_belief
 from ddn.planning.tree_search import TreeSearchPlanner
+from ddn.simulation.starting import going_on
 
 # In the units of Effort, which are about seconds.
 _STUDY_WORK = 0.05
+_MOST_STUDIED = 20
+_MOST_FLAT, _MOST_LARGE, _MOST_SLOW = 40, 6, 2
 
 
 class Adviser:
@@ -28,12 +30,11 @@ class Adviser:
         self, network: Compilable, belief: Belief | None, policy: PolicyLike | None, horizon: int | None
     ) -> None:
         self.model = model = network.compile()
-        check_belief(model, belief)
         if not model.decisions:
             raise DDNError("this model has no decisions to advise on; add one under `decisions`")
         if policy is not None and horizon is not None:
             raise DDNError("a policy and a horizon each choose how to decide; give only one")
-        self.belief = Filter(model).start() if belief is None else belief
+        self.belief = going_on(model, Filter(model).start() if belief is None else belief)
         self.step = self.belief.step
         if horizon is not None:
             policy = HorizonPlanner(model, horizon)
@@ -42,7 +43,7 @@ class Adviser:
             raise DDNError("this policy puts no value on actions, so it cannot advise; use a solution or a planner")
         self.advice: Advice = planner.advise(self.belief)
         # Later decisions look only as far as this one did, or their values would not add up to its own.
-        self.planner: Planner = planner._from(self.step) if isinstance(planner, HorizonPlanner) else planner
+        self.planner: Planner = planner.window(self.step) if isinstance(planner, HorizonPlanner) else planner
         self.end: int | None = getattr(self.planner, "end", model.horizon)
         if isinstance(planner, TreeSearchPlanner):
             self.end = min(self.step + planner.depth, model.horizon or self.step + planner.depth)
@@ -57,6 +58,11 @@ class Adviser:
         """Whether each further belief costs a search of its own."""
         return not isinstance(self.planner, FlatPlanner | DecompositionPlanner)
 
+    @property
+    def basis(self) -> str:
+        """The planner's method, for a sentence that itself says whether it is exact."""
+        return self.advice.method.removesuffix(" (approximate)")
+
     def follower(self) -> Planner:
         """The planner as a policy that is quick to simulate: a search keeps to what it has found."""
         planner = self.planner
@@ -70,16 +76,9 @@ class Adviser:
 
     def study(self, beliefs: Beliefs) -> bool:
         """A search knows only where it has been, so send it to these beliefs. False if there was no need."""
-        planner = self.planner
-        if not isinstance(planner, SearchPlanner) or not len(beliefs):
+        if not isinstance(self.planner, SearchPlanner):
             return False
-        roots = []
-        for unit in range(len(beliefs)):
-            states, chances = planner._live(beliefs[unit].flat())
-            place, located = planner.space.locate(states, chances[None], beliefs.step)
-            roots.append(Root(place, located[0], 1 / len(beliefs)))
-        planner.solver.effort.allow(_STUDY_WORK * min(len(roots), 20), None)
-        planner.solver.improve(roots, prove=False)
+        search_from(self.planner, beliefs, _STUDY_WORK * min(len(beliefs), _MOST_STUDIED))
         return True
 
     def decide(self, beliefs: Beliefs) -> tuple[Ints, Floats]:
@@ -110,15 +109,27 @@ class Adviser:
         names += [name for each in self.advice.alternatives for name in advised if each.action[name] != advised[name]]
         return list(dict.fromkeys(name.partition(".")[0] for name in names if self.model.origin(name)[0]))
 
-    def most_relevant(self, names: list[str], most: int) -> list[str]:
+    def most_relevant(self, names: list[str]) -> list[str]:
         """Of too many nodes to go through, the shared ones and then those of the copies at stake."""
         ranks = {copy: rank for rank, copy in enumerate(self.copies_at_stake)}
 
         def rank(name: str) -> int:
             return ranks.get(name.partition(".")[0], len(ranks)) if self.model.origin(name)[0] else -1
 
+        most = _MOST_FLAT if isinstance(self.planner, FlatPlanner) else _MOST_SLOW if self.is_slow else _MOST_LARGE
         kept = set(sorted(names, key=rank)[:most])
         return [name for name in names if name in kept]
+
+
+def search_from(planner: SearchPlanner, beliefs: Beliefs, work: float) -> None:
+    """Improve a search's policy around some beliefs, with no effort on its upper bound."""
+    roots = []
+    for unit in range(len(beliefs)):
+        states, chances = planner._live(beliefs[unit].flat())
+        place, located = planner.space.locate(states, chances[None], beliefs.step)
+        roots.append(Root(place, located[0], 1 / len(beliefs)))
+    planner.solver.effort.allow(work, None)
+    planner.solver.improve(roots, prove=False)
 
 
 def flat_choices(planner: FlatPlanner, states: Ints, weights: Floats, step: int) -> tuple[Ints, Floats]:

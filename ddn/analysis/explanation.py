@@ -7,7 +7,7 @@ from typing import Any
 
 from ddn.analysis.adviser import Adviser
 from ddn.analysis.thresholds import Threshold, thresholds
-from ddn.analysis.value_parts import ActionValue, exact_parts, simulated_parts
+from ddn.analysis.value_parts import REMAINDER, ActionValue, exact_parts, simulated_parts
 from ddn.analysis.wording import action_words, change_words, rounded
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.inference.belief import Belief
@@ -17,7 +17,7 @@ from ddn.planning.choosing import PolicyLike
 from ddn.planning.planner import FlatPlanner
 from ddn.records import Records
 
-_MOST_VARIABLES, _MOST_LARGE_VARIABLES, _MOST_SLOW_VARIABLES = 12, 6, 2
+_TIE = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +54,32 @@ class Explanation(Records):
     def margin(self) -> float | None:
         """What the advice is worth over the runner-up; None if no other action is allowed."""
         return self.value - self.advice.alternatives[1].value if self.advice.alternatives[1:] else None
+
+    @property
+    def margin_parts(self) -> dict[str, float]:
+        """The margin by utility node; empty with only one leading action."""
+        best = self.actions[0].parts
+        return {name: best[name] - part for second in self.actions[1:2] for name, part in second.parts.items()}
+
+    @property
+    def reason(self) -> str:
+        """The margin in a sentence, with the nodes that count most for and against the advice."""
+        if self.runner_up is None or self.margin is None:
+            return "No other action is allowed."
+        rival = self.describe(self.runner_up)
+        if abs(self.margin) <= _TIE * abs(self.value):
+            return f"It ties with {rival}."
+        errors = (self.actions[1].difference_errors or {}) if self.actions[1:] else {}
+        clear = {
+            name: gain
+            for name, gain in sorted(self.margin_parts.items(), key=lambda pair: -abs(pair[1]))
+            if name != REMAINDER and abs(gain) > max(2 * errors.get(name, 0.0), abs(self.margin) / 20)
+        }
+        gains = [f"{rounded(gain, 3)} on {name}" for name, gain in clear.items() if gain > 0][:2]
+        losses = [f"{rounded(-gain, 3)} on {name}" for name, gain in clear.items() if gain < 0][:2]
+        about = "" if self.episodes is None else "about "
+        why = f": it gains {about}{' and '.join(gains)}" + f", and loses {' and '.join(losses)}" * bool(losses)
+        return f"It beats {rival} by {rounded(self.margin, 3)}{why * bool(gains)}."
 
     def describe(self, action: dict[str, str]) -> str:
         """An action in words. With many decisions, only how it differs from the advice, or that from the defaults."""
@@ -116,14 +142,11 @@ def explain(
     with suppress(TooLargeError):  # the advice stands even where its readings are too many to list
         plan = advice.plan().contingencies()
     best, actions, steps = advice.alternatives[:leading], None, None
-    is_flat = isinstance(adviser.planner, FlatPlanner)
     if isinstance(adviser.planner, FlatPlanner) and adviser.planner.exact:
         with suppress(TooLargeError):
             actions, episodes = exact_parts(adviser, best), None
     if actions is None:
         actions, episodes, steps = simulated_parts(adviser, best, episodes, seed)
-    if names is None:
-        most = _MOST_VARIABLES if is_flat else _MOST_SLOW_VARIABLES if adviser.is_slow else _MOST_LARGE_VARIABLES
-        names = adviser.most_relevant(hidden, most)
+    names = adviser.most_relevant(hidden) if names is None else names
     exact = episodes is None and adviser.belief.exact
     return Explanation(model, advice, actions, plan, thresholds(adviser, names), names, exact, episodes, steps)

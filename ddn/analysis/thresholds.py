@@ -45,6 +45,7 @@ def _of_variable(adviser: Adviser, name: str) -> Iterator[Threshold]:
             if now[position] > 0 and variable.size > 2:  # of two values, one falls as the other rises
                 rest = now * (1 - certain)
                 moves.append((position, "below", rest / rest.sum()))
+    moves = [move for move in moves if not _ends(MovedBeliefs.of(adviser.belief, name, move[2][None]))]
     if not moves:
         return
     goals = np.array([goal for _, _, goal in moves])
@@ -56,6 +57,12 @@ def _of_variable(adviser: Adviser, name: str) -> Iterator[Threshold]:
             start = float(now[position])
             probability = float(start + share * (goal[position] - start))
             yield Threshold(name, variable.values[position], start, direction, probability, adviser.action(chosen))
+
+
+def _ends(belief: MovedBeliefs) -> bool:
+    """Endings are observed, so no belief that is asked about holds one possible."""
+    ending = belief.model.ending
+    return ending is not None and bool(belief.joint(ending.now.parents)[0] @ ending.now.outcomes > 0)
 
 
 def _first_changes(adviser: Adviser, name: str, now: Floats, goals: Floats) -> tuple[Floats, Ints]:

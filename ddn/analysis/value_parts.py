@@ -102,8 +102,7 @@ def _one_node_each(model: Model) -> dict[str, MDP]:
     if model.ending:
         models[f"({ENDING})"] = replace(unpaid, ending=model.ending)
     # Past the cache, which holds one model and is the planner's.
-    flat = {name: flatten_to_mdp.__wrapped__(each) for name, each in models.items()}
-    return flat
+    return {name: flatten_to_mdp.__wrapped__(each) for name, each in models.items()}
 
 
 def _followed(planner: FlatPlanner, nodes: dict[str, MDP], belief: Floats, first: int, action: int) -> Floats:

@@ -1,0 +1,226 @@
+"""Which test is worth it?"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ddn.analysis.adviser import Adviser, flat_choices
+from ddn.analysis.perfect_information import PerfectInformation, perfect_information
+from ddn.analysis.sensor_modes import Mode, modes_of
+from ddn.analysis.value_parts import standard_error
+from ddn.arrays import Floats
+from ddn.errors import DDNError, listed, unknown
+from ddn.inference.belief import BLANK, Belief, places_in
+from ddn.inference.filter import Filter
+from ddn.inference.log import Log, joined
+from ddn.model.factored import Compilable, Sensor
+from ddn.model.flatten import flatten_to_pomdp
+from ddn.model.variables import Space
+from ddn.planning.choosing import PolicyLike, simulate
+from ddn.planning.planner import FlatPlanner
+from ddn.planning.policies import StatePolicy
+from ddn.records import Records
+
+_SAMPLES, _SLOW_SAMPLES = 48, 4
+_NOISE = 1e-10  # relative to the values whose difference is taken
+
+Action = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way of reading a sensor in the coming step. Its figures are None if no allowed action orders it."""
+
+    sensor: str
+    ordered_by: str | None  # the options that order it, in words; None for a reading that comes anyway
+    action: Action | None = None  # the best action that yields it
+    instead: Action | None = None  # the best that does not, if there is a choice
+    bits: float | None = None
+    value: float | None = None
+    cost: float | None = None
+    standard_error: float | None = None  # of `net`, where it is simulated
+
+    @property
+    def net(self) -> float | None:
+        return None if self.value is None or self.cost is None else self.value - self.cost
+
+    @property
+    def name(self) -> str:
+        return self.sensor if self.ordered_by is None else f"{self.sensor} ({self.ordered_by})"
+
+    @property
+    def verdict(self) -> str:
+        if self.net is None:
+            return "not allowed now"
+        if self.instead is None:
+            return "comes anyway"
+        if abs(self.net) <= 2 * (self.standard_error or 0.0):
+            return "too close to call"
+        return "worth it" if self.net > 0 else "not worth it"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ValueOfTests(Records):
+    """As a table, a row for each reading."""
+
+    readings: Sequence[Reading]  # those that must be ordered first, by their net value
+    perfect: Sequence[PerfectInformation]  # of the whole state, then of single hidden variables
+    omitted: Sequence[str]  # the sensors of a large model that were not valued
+    method: str
+    exact: bool
+
+    @property
+    def perfect_information(self) -> float:
+        """What learning the whole state now, before deciding, would add."""
+        return self.perfect[0].value
+
+    @property
+    def accuracy(self) -> str:
+        if self.exact:
+            return f"These figures are exact ({self.method})."
+        sampled = any(each.standard_error is not None for each in (*self.readings, *self.perfect))  # type: ignore[attr-defined]
+        return f"These figures are approximate, by {self.method}{'; ± is a standard error of sampling' * sampled}."
+
+    def __getitem__(self, sensor: str) -> Reading:
+        """A sensor's first row."""
+        for reading in (each for each in self.readings if each.sensor == sensor):
+            return reading
+        raise KeyError(unknown("sensor", sensor, (each.sensor for each in self.readings)))
+
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {key: cell for key, cell in asdict(each).items() if key not in ("action", "instead")}
+            | {"net": each.net, "verdict": each.verdict}
+            for each in self.readings
+        ]
+
+    def __repr__(self) -> str:
+        worth = listed(each.name for each in self.readings if each.verdict == "worth it") or "none"
+        return f"<ValueOfTests: worth it: {worth} ({'exact' if self.exact else 'approximate'})>"
+
+
+def value_of_tests(
+    network: Compilable,
+    belief: Belief | None = None,
+    *,
+    policy: PolicyLike | None = None,
+    horizon: int | None = None,
+    sensors: Sequence[str] | None = None,
+    seed: int = 0,
+) -> ValueOfTests:
+    """For each sensor and inspection, what its next reading tells in bits, and what that is worth against its cost.
+
+    A reading's value is what later decisions gain by heeding it rather than ignoring it. Its cost is what the best
+    action that orders it would lose to the best that does not, were the sensor ignored. With `horizon`, all is exact
+    for that many decisions. `sensors` defaults to all of a small model's, and to those most at stake in a large one.
+    """
+    model = network.compile()
+    known = {sensor.name: sensor for sensor in model.sensors}
+    names = [sensors] if isinstance(sensors, str) else sensors
+    for name in (name for name in names or () if name not in known):
+        raise DDNError(unknown("sensor", name, known))
+    adviser = Adviser(model, belief, policy, horizon)
+    if isinstance(adviser.planner, StatePolicy) and model.hidden:
+        raise DDNError("QMDP takes the state to be seen after each step, so it values no test; use another policy")
+    chosen = adviser.most_relevant(list(known)) if names is None else names
+    valuer = _Valuer(adviser, seed)
+    readings = [valuer.reading(mode) for name in chosen for mode in modes_of(model, known[name], adviser.step)]
+    readings.sort(key=lambda each: (each.ordered_by is None, each.net is None, -(each.net or 0.0)))
+    perfect = perfect_information(adviser, adviser.most_relevant([each.name for each in model.hidden]), seed)
+    omitted = [name for name in known if name not in chosen] if names is None else []
+    return ValueOfTests(readings, perfect, omitted, adviser.basis, adviser.exact and perfect[0].standard_error is None)
+
+
+class _Valuer:
+    def __init__(self, adviser: Adviser, seed: int) -> None:
+        self.adviser, self.model, self.seed, self.filter = adviser, adviser.model, seed, Filter(adviser.model)
+        self._known: dict[tuple[str, ...], tuple[Floats, Floats]] = {}
+
+    def reading(self, mode: Mode) -> Reading:
+        sensor, (action, instead) = mode.sensor, self._rivals(mode)
+        words = None if mode.is_routine or not mode.options[0] else _in_words(mode)
+        if action is None:
+            return Reading(sensor.name, words)
+        ignored, value = self._outlook(action, sensor)
+        cost, scale = np.zeros_like(value), np.abs(ignored).max()
+        if instead is not None:
+            otherwise, forgone = self._outlook(instead, sensor)
+            value, cost = value - forgone, otherwise - ignored
+        bits = mode.bits(self.filter.predict(self.adviser.belief, action))
+        means = (float(each.mean()) if abs(each.mean()) > _NOISE * scale else 0.0 for each in (value, cost))
+        error = standard_error(value - cost) if len(value) > 1 else None
+        return Reading(sensor.name, words, action, instead, bits, next(means), next(means), error)
+
+    def _rivals(self, mode: Mode) -> tuple[Action | None, Action | None]:
+        """The best action that reads the sensor this way, and the best that does not."""
+        advice, model = self.adviser.advice, self.model
+        actions = [each.action for each in advice.alternatives]
+        if not isinstance(self.adviser.planner, FlatPlanner):  # it may have listed only the best few
+            space = Space(tuple(each for each in model.decisions if each.name in mode.options[0]))
+            changed = [advice.action | space.assignment(index) for index in range(space.size)]
+            seen = self.adviser.belief.batch.known.repeat(len(changed), axis=0)
+            banned = model.forbids(seen, np.array([model.options(each) for each in changed]), self.adviser.step)
+            actions += [each for each, is_banned in zip(changed, banned, strict=True) if not is_banned]
+        without = next((each for each in actions if not mode.covers(each)), None)
+        return next(filter(mode.covers, actions), None), None if mode.is_routine else without
+
+    def _outlook(self, action: Action, sensor: Sensor) -> tuple[Floats, Floats]:
+        """An action's value if the sensor's reading is ignored, and what heeding it adds; by sample, if sampled."""
+        key = (sensor.name, *action.values())
+        if key not in self._known:
+            planner = self.adviser.planner
+            is_flat = isinstance(planner, FlatPlanner)
+            self._known[key] = self._listed(action, sensor) if is_flat else self._sampled(action, sensor)
+        return self._known[key]
+
+    def _listed(self, action: Action, sensor: Sensor) -> tuple[Floats, Floats]:
+        adviser, planner, gain = self.adviser, self.adviser.planner, 0.0
+        assert isinstance(planner, FlatPlanner)
+        if adviser.step + 1 != adviser.end:
+            after = flatten_to_pomdp(self.model).successors(adviser.belief.flat(), action, adviser.step)
+            heeding, ignoring = after.beliefs * after.probabilities[:, None], dict[tuple[str, ...], Floats]()
+            for percept, weights in zip(after.percepts, heeding, strict=True):
+                rest = tuple(seen for name, seen in percept.items() if name != sensor.name)
+                ignoring[rest] = ignoring.get(rest, 0.0) + weights
+            states = np.arange(heeding.shape[1])
+            heeded, ignored = (
+                flat_choices(planner, states, each, adviser.step + 1)[1] @ each.sum(axis=1)
+                for each in (heeding, np.array(list(ignoring.values())))
+            )
+            gain = self.model.discount * (heeded - ignored)
+        value = next(each.value for each in adviser.advice.alternatives if each.action == action)
+        return np.array([value - gain]), np.array([gain])
+
+    def _sampled(self, action: Action, sensor: Sensor) -> tuple[Floats, Floats]:
+        """The other readings are drawn, with the same luck for every action, and this one's are summed over."""
+        adviser, model, belief = self.adviser, self.model, self.adviser.belief
+        count = _SLOW_SAMPLES if adviser.is_slow else _SAMPLES
+        run = simulate(
+            model, "default", steps=1, episodes=count, keep=count, seed=self.seed, belief=belief, first_action=action
+        )
+        values, gains = run.returns.copy(), np.zeros(count)
+        live = np.flatnonzero([episode.ending is None for episode in run.episodes])
+        if adviser.step + 1 == adviser.end or not len(live):
+            return values, gains
+        drawn = joined(model, [run.episodes[number].history.rows(slice(1, None)) for number in live])
+        column, readings = places_in(model).readables[sensor.name], drawn.readings.copy()
+        readings[:, column] = BLANK
+        unread = self.filter.advance(belief.batch.take(live * 0), Log(model, drawn.actions, readings))[0]
+        possible = (self.filter.possible_readings(unread[unit], action, [sensor.name]) for unit in range(len(live)))
+        chances = np.array([list(each[sensor.name].values()) for each in possible])
+        units, seen = np.nonzero(chances)
+        readings = readings[units]
+        readings[:, column] = np.where(seen < len(sensor.stated_values), seen, BLANK)
+        read = self.filter.advance(belief.batch.take(units * 0), Log(model, drawn.actions[units], readings))[0]
+        ignoring = adviser.decide(unread)[1]
+        heeding = np.bincount(units, chances[units, seen] * adviser.decide(read)[1])
+        values[live] += model.discount * ignoring
+        gains[live] = model.discount * (heeding - ignoring)
+        return values, gains
+
+
+def _in_words(mode: Mode) -> str:
+    options = {name: dict.fromkeys(each[name] for each in mode.options) for name in mode.options[0]}
+    return ", ".join(f"{name}={' or '.join(chosen)}" for name, chosen in options.items())

@@ -1,0 +1,69 @@
+"""What it would be worth to learn the truth before deciding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddn.analysis.adviser import Adviser
+from ddn.analysis.moved_beliefs import MovedBeliefs
+from ddn.analysis.value_parts import standard_error
+from ddn.arrays import Floats, Ints
+from ddn.inference.belief import Beliefs, places_in
+from ddn.inference.particles import ParticleBeliefs
+from ddn.planning.planner import FlatPlanner
+
+_MOST_LISTED = 2000
+_SAMPLES, _SLOW_SAMPLES = 400, 12
+_MOST_CELLS = 20_000_000
+
+
+@dataclass(frozen=True)
+class PerfectInformation:
+    variable: str | None  # None for the whole state
+    value: float
+    standard_error: float | None = None  # where the states are sampled
+
+
+def perfect_information(adviser: Adviser, names: Sequence[str], seed: int) -> list[PerfectInformation]:
+    """Of the whole state, then of each of these variables."""
+    belief = adviser.belief
+    states, chances = _possible_states(adviser, seed)
+    cases = {None: (_certain_of(belief.batch, states), chances)} | {name: _told(adviser, name) for name in names}
+    for beliefs, _ in cases.values():
+        adviser.study(beliefs)
+    now, found = adviser.decide(belief.batch)[1][0], []
+    for name, (beliefs, weights) in cases.items():
+        gains = adviser.decide(beliefs)[1] - now
+        error = standard_error(gains) if weights is None else None
+        found.append(PerfectInformation(name, max(float(np.average(gains, weights=weights)), 0.0), error))
+    return found
+
+
+def _possible_states(adviser: Adviser, seed: int) -> tuple[Ints, Floats | None]:
+    """(n, state variables) with their chances; or, if they are too many, an even sample."""
+    batch, count = adviser.belief.batch, _SLOW_SAMPLES if adviser.is_slow else _SAMPLES
+    if isinstance(adviser.planner, FlatPlanner):
+        flat = adviser.belief.flat()
+        states, fitting = np.flatnonzero(flat), max(_MOST_CELLS // batch.space.size, 2)
+        if len(states) <= min(_MOST_LISTED, fitting):
+            return adviser.model.state_space.split(states), flat[states]
+        count = min(count, fitting)
+    return batch.sample(count, np.random.default_rng(seed))[0], None
+
+
+def _certain_of(belief: Beliefs, states: Ints) -> Beliefs:
+    """A belief of one particle for each state."""
+    model, columns = belief.model, places_in(belief.model).columns
+    hidden, known = tuple(each.name for each in model.hidden), states[:, [columns[e.name] for e in model.observed]]
+    anchor = belief.take(np.zeros(len(states), int))
+    return ParticleBeliefs(
+        model, belief.step, hidden, known, belief.exact, states.T[:, :, None], np.zeros((len(states), 1)), anchor, ()
+    )
+
+
+def _told(adviser: Adviser, name: str) -> tuple[Beliefs, Floats | None]:
+    chances = adviser.belief.batch.marginal(name)[0]
+    possible = np.flatnonzero(chances)
+    certain = np.asarray(possible[:, None] == np.arange(len(chances)), float)
+    return MovedBeliefs.of(adviser.belief, name, certain), chances[possible]

@@ -1,0 +1,244 @@
+"""What if my numbers are off?"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ddn.analysis.what_if import Flip, Point, WhatIf, point_of
+from ddn.analysis.wording import change_words, rounded
+from ddn.errors import DDNError, TooLargeError, listed
+from ddn.inference.belief import Belief
+from ddn.inference.log import Log
+from ddn.model.factored import Model
+from ddn.network.network import DynamicDecisionNetwork
+from ddn.records import Records
+
+MOST_SETTINGS = 1000
+Progress = Callable[[float], None] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Varied(Records):
+    model: Model
+    action: dict[str, str]  # the advice, and its value, with every parameter as it is
+    value: float
+    method: str
+    exact: bool
+
+    def describe(self, action: dict[str, str]) -> str:
+        """An action in words. With many decisions, only how it differs from the advice, or that from the defaults."""
+        return change_words(self.model, self.action, action)
+
+    @property
+    def accuracy(self) -> str:
+        if self.exact:
+            return f"These figures are exact ({self.method})."
+        return (
+            f"These figures are approximate, by a brief {self.method.removesuffix(' (approximate)')} for each setting."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(_Varied):
+    """The advice along one parameter. As a table, a row for each setting."""
+
+    parameter: str
+    base: float
+    points: Sequence[Point]  # ascending, with the base among them
+    flips: Sequence[Flip]  # ascending
+    whole: bool  # whether the parameter takes only whole numbers
+    clipped: bool = False  # whether the range was cut short, where the model or the log stops being valid
+
+    @property
+    def valid(self) -> list[Point]:
+        return [point for point in self.points if point.problem is None]
+
+    @property
+    def swing(self) -> float:
+        """The range of the best value."""
+        return float(np.ptp([point.alternatives[0].value for point in self.valid]))
+
+    @property
+    def flip_below(self) -> Flip | None:
+        """The first that is met as the parameter falls from its base."""
+        return next((flip for flip in reversed(self.flips) if flip.setting <= self.base), None)
+
+    @property
+    def flip_above(self) -> Flip | None:
+        return next((flip for flip in self.flips if flip.setting > self.base), None)
+
+    def flips_in_words(self) -> list[str]:
+        """Such as `repair_cost goes below 126 (now 150): repair`, outwards from the base."""
+        digits = 15 if self.whole else 4 if self.exact else 3
+        falls = [("goes below", flip.setting, flip.below) for flip in reversed(self.flips) if flip.setting <= self.base]
+        rising = "reaches" if self.whole else "goes above"
+        rises = [(rising, flip.setting, flip.above) for flip in self.flips if flip.setting > self.base]
+        return [
+            f"{self.parameter} {verb} {rounded(setting, digits)} (now {self.base:g}): {self.describe(action)}"
+            for verb, setting, action in (*falls, *rises)
+        ]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {"setting": point.setting, "action": point.action and self.describe(point.action), "value": point.value}
+            | {"margin": point.margin, "value_of_advice": point.value_of(self.action), "problem": point.problem}
+            for point in self.points
+        ]
+
+    def __repr__(self) -> str:
+        flips = listed(f"{flip.setting:.6g}" for flip in self.flips)
+        found = f"flips at {flips}" if flips else "holds"
+        return f"<Sweep of {self.parameter}: the advice {found} ({'exact' if self.exact else 'approximate'})>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tornado(_Varied):
+    """Each parameter varied on its own. As a table, a row for each."""
+
+    sweeps: Sequence[Sweep]  # the widest swing first
+    skipped: Mapping[str, str]  # parameters that have no default range, and why
+
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {"parameter": each.parameter, "base": each.base}
+            | {"low": each.valid[0].setting, "high": each.valid[-1].setting}
+            | {"value_at_low": each.valid[0].value, "value_at_high": each.valid[-1].value, "swing": each.swing}
+            | {"flip_below": each.flip_below and each.flip_below.setting}
+            | {"flip_above": each.flip_above and each.flip_above.setting}
+            for each in self.sweeps
+        ]
+
+    def __repr__(self) -> str:
+        names = listed(each.parameter for each in self.sweeps if each.flips) or "no parameter"
+        return f"<Tornado: the advice turns on {names} ({'exact' if self.exact else 'approximate'})>"
+
+
+def sweep(
+    network: DynamicDecisionNetwork,
+    parameter: str,
+    values: Iterable[float] | None = None,
+    belief: Belief | None = None,
+    *,
+    log: Log | None = None,
+    horizon: int | None = None,
+    between: tuple[float, float] | None = None,
+    spread: float = 0.5,
+    progress: Progress = None,
+) -> Sweep:
+    """The advice and its value as one parameter varies, and the settings at which the advice flips.
+
+    The settings are `values`, or nine `between` two ends, or by default nine within `spread` of the base. A range stops
+    where the model does; one of `values` that is invalid gets a point that says why. `log` is filtered again under each
+    setting, while a `belief` is held as it is. With `horizon`, values are exact for that many decisions.
+    """
+    study = WhatIf(network, belief, log, horizon)
+    study.check(parameter)
+    if values is None:
+        return _Sweeper(study).across(parameter, between or _usual_range(study, parameter, spread), 9, progress)
+    if between is not None:
+        raise DDNError("give the values to try, or two ends to try between; not both")
+    return _Sweeper(study).over(parameter, _numbers(parameter, values), study.is_whole(parameter), progress)
+
+
+def tornado(
+    network: DynamicDecisionNetwork,
+    belief: Belief | None = None,
+    *,
+    log: Log | None = None,
+    parameters: Sequence[str] | Mapping[str, tuple[float, float] | None] | None = None,
+    spread: float = 0.5,
+    horizon: int | None = None,
+    progress: Progress = None,
+) -> Tornado:
+    """A short sweep of each parameter, from `spread` below its base to as far above, ranked by its effect on the value.
+
+    `parameters` names those to vary, or maps them to (low, high). The rest is as for `sweep`.
+    """
+    study, skipped = WhatIf(network, belief, log, horizon), {}
+    ranges: dict[str, tuple[float, float]] = {}
+    names = network.parameters if parameters is None else [parameters] if isinstance(parameters, str) else parameters
+    if not names:
+        raise DDNError("there is no parameter to vary; name the uncertain numbers under `parameters`, or vary discount")
+    for name in names:
+        study.check(name)
+        if parameters is None and (reason := _why_not_varied(study, name)):
+            skipped[name] = reason
+        else:
+            stated = parameters[name] if isinstance(parameters, Mapping) else None
+            ranges[name] = stated or _usual_range(study, name, spread)
+    sweeper, sweeps = _Sweeper(study), []
+    for name, ends in ranges.items():
+        sweeps.append(sweeper.across(name, ends, 2 if horizon is None else 5, None))
+        if progress:
+            progress(len(sweeps) / len(ranges))
+    advice, exact = sweeper.advice, sweeper.advice.exact and all(each.exact for each in sweeps)
+    sweeps.sort(key=lambda each: -each.swing)
+    return Tornado(study.model, advice.action, advice.value, advice.method, exact, sweeps, skipped)
+
+
+class _Sweeper:
+    def __init__(self, study: WhatIf) -> None:
+        self.study = study
+        self.advice, self._belief = study.advise(study.model)
+
+    def across(self, name: str, ends: Iterable[float], count: int, progress: Progress) -> Sweep:
+        study, whole, asked = self.study, self.study.is_whole(name), sorted(_numbers(name, ends))
+        if len(asked) != 2:
+            raise DDNError(f"the range of {name} is two numbers, its low and its high end")
+        low, high = (study.furthest(name, end, whole) for end in asked)
+        inner = [round(each) if whole else float(f"{each:.12g}") for each in np.linspace(low, high, count)[1:-1]]
+        clipped = [low, high] != [round(end) if whole else end for end in asked]
+        return replace(self.over(name, [low, *inner, high], whole, progress), clipped=clipped)
+
+    def over(self, name: str, settings: Sequence[float], whole: bool, progress: Progress) -> Sweep:
+        study, advice, base = self.study, self.advice, self.study.settings[name]
+        points = [point_of(base, advice, self._belief)]
+        for setting in (each for each in dict.fromkeys(settings) if not math.isclose(each, base)):
+            points.append(study.at(name, setting))
+            if progress:
+                progress(len(points) / (len(settings) + 2))
+        points.sort(key=lambda point: point.setting)
+        valid = [point for point in points if point.problem is None]
+        flips = [flip for low, high in pairwise(valid) for flip in study.flips(name, low, high, whole)]
+        exact = all(point.exact for point in valid)
+        return Sweep(study.model, advice.action, advice.value, advice.method, exact, name, base, points, flips, whole)
+
+
+def _usual_range(study: WhatIf, name: str, spread: float) -> tuple[float, float]:
+    if not 0 < spread < math.inf:
+        raise DDNError(f"the spread is a share above 0, such as 0.5 for half either way, not {spread!r}")
+    base = study.settings[name]
+    if base == 0:
+        raise DDNError(f"{name} is 0, so no share of it makes a range; give its low and high ends")
+    # What matters of a discount is how far it is from 1.
+    reach = spread * abs(1 - base if name == "discount" and base < 1 else base)
+    return float(f"{base - reach:.12g}"), float(f"{base + reach:.12g}")
+
+
+def _why_not_varied(study: WhatIf, name: str) -> str | None:
+    base = study.settings[name]
+    if base == 0:
+        return "it is 0, so it needs a range"
+    if study.is_whole(name):
+        others = (base + by for by in (1, -1) if study.is_valid(name, base + by, with_evidence=False))
+        if any(len(study.changed(name, each).states) != len(study.model.states) for each in others):
+            return "it sets the size of the model"
+    return None
+
+
+def _numbers(name: str, values: Iterable[float]) -> list[float]:
+    numbers = []
+    for value in values:
+        try:
+            numbers.append(float(value))
+        except (TypeError, ValueError):
+            numbers.append(math.nan)
+        if not math.isfinite(numbers[-1]):
+            raise DDNError(f"a setting of {name} is a finite number, not {value!r}")
+        if len(numbers) > MOST_SETTINGS:
+            raise TooLargeError(f"a sweep has at most {MOST_SETTINGS:,} settings; flips are found between them anyway")
+    return numbers

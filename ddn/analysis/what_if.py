@@ -1,0 +1,171 @@
+"""The advice under other values of a parameter."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ddn.analysis.adviser import search_from
+from ddn.errors import DDNError, unknown
+from ddn.inference.belief import Belief
+from ddn.inference.filter import Filter
+from ddn.inference.log import Log
+from ddn.model.factored import Model
+from ddn.network.network import DynamicDecisionNetwork
+from ddn.planning.advice import Advice, Alternative
+from ddn.planning.decomposition.tuning import plan_by_decomposition
+from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
+from ddn.planning.planner import Planner
+from ddn.planning.sizing import by_best_method
+from ddn.planning.solving import SOLVED_SIMULATIONS, quick_flat_policy
+from ddn.planning.tree_search import TreeSearchPlanner
+from ddn.simulation.starting import going_on
+
+# For each setting, in the units of Effort. Margins settle long before values do, so little is enough.
+_WORK = 0.15
+_EXACT_HALVINGS, _HALVINGS, _EDGE_HALVINGS = 10, 2, 16
+_MOST_KEPT = 200
+
+
+@dataclass(frozen=True)
+class Point:
+    """The advice at one setting of a parameter; or, as `problem`, why there is none."""
+
+    setting: float
+    alternatives: Sequence[Alternative] = ()  # the advised one first
+    jobs: frozenset[tuple[str, str]] = frozenset()  # its options that are not defaults, which is what can change
+    exact: bool = False
+    problem: str | None = None
+
+    @property
+    def action(self) -> dict[str, str] | None:
+        return self.alternatives[0].action if self.alternatives else None
+
+    @property
+    def value(self) -> float | None:
+        return self.alternatives[0].value if self.alternatives else None
+
+    @property
+    def margin(self) -> float | None:
+        return self.alternatives[0].value - self.alternatives[1].value if self.alternatives[1:] else None
+
+    def value_of(self, action: dict[str, str] | None) -> float | None:
+        """None for an action that is not allowed here, or that the planner did not list."""
+        return next((each.value for each in self.alternatives if each.action == action), None)
+
+
+@dataclass(frozen=True)
+class Flip:
+    """The advice is `below` just under this setting, and `above` over it; a whole number is the first of `above`."""
+
+    setting: float
+    below: dict[str, str]
+    above: dict[str, str]
+
+
+class WhatIf:
+    def __init__(
+        self, network: DynamicDecisionNetwork, belief: Belief | None, log: Log | None, horizon: int | None
+    ) -> None:
+        if not isinstance(network, DynamicDecisionNetwork):
+            raise DDNError("a compiled model has no parameters to vary; give the network that it came from")
+        if belief is not None and log is not None:
+            raise DDNError("give a log, which is filtered again under each value, or a belief, which is not; not both")
+        self.network, self.model, self._evidence, self._horizon = network, network.compile(), (belief, log), horizon
+        if not self.model.decisions:
+            raise DDNError("this model has no decisions to advise on; add one under `decisions`")
+        self.settings = network.parameters | {"discount": self.model.discount}
+        if self.model.horizon is not None:
+            self.settings["horizon"] = self.model.horizon
+
+    def check(self, name: str) -> None:
+        if name not in self.settings:
+            raise DDNError(unknown("parameter", name, self.settings))
+
+    def advise(self, model: Model) -> tuple[Advice, Belief]:
+        belief = self._belief(model)
+        planner = _brief_planner(model, belief) if self._horizon is None else HorizonPlanner(model, self._horizon)
+        return planner.advise(belief), belief
+
+    def at(self, name: str, setting: float) -> Point:
+        try:
+            return point_of(setting, *self.advise(self.changed(name, setting)))
+        except DDNError as error:
+            return Point(setting, problem=str(error))
+
+    def changed(self, name: str, setting: float) -> Model:
+        return self.network.with_parameters({name: int(setting) if setting % 1 == 0 else setting}).compile()
+
+    def is_valid(self, name: str, setting: float, *, with_evidence: bool = True) -> bool:
+        try:
+            model = self.changed(name, setting)
+            if with_evidence:
+                self._belief(model)
+        except DDNError:
+            return False
+        return True
+
+    def is_whole(self, name: str) -> bool:
+        """Whether the parameter takes only whole numbers, as a count does."""
+        base = self.settings[name]
+        return base % 1 == 0 and not any(self.is_valid(name, base + by, with_evidence=False) for by in (0.25, -0.25))
+
+    def furthest(self, name: str, goal: float, whole: bool) -> float:
+        """The goal, or the nearest to it on the way there under which the model and the evidence are valid."""
+        good, bad = self.settings[name], round(goal) if whole else goal
+        if self.is_valid(name, bad):
+            return bad
+        for _ in range(_EDGE_HALVINGS):
+            middle = round((good + bad) / 2) if whole else (good + bad) / 2
+            if middle in (good, bad):
+                break
+            good, bad = (middle, bad) if self.is_valid(name, middle) else (good, middle)
+        plain = (each for each in (0.0, float(f"{good:.3g}")) if min(good, bad) <= each <= max(good, bad))
+        return next((each for each in plain if self.is_valid(name, each)), good)
+
+    def flips(self, name: str, low: Point, high: Point, whole: bool, halvings: int | None = None) -> Iterator[Flip]:
+        """By halving the gap, and at last by taking the two actions' values to be straight lines across it."""
+        if low.action is None or high.action is None or low.jobs == high.jobs:
+            return
+        if halvings is None:
+            halvings = _EXACT_HALVINGS if whole or (low.exact and high.exact) else _HALVINGS
+        setting = (low.setting + high.setting) // 2 if whole else (low.setting + high.setting) / 2
+        if halvings and low.setting < setting and (middle := self.at(name, setting)).action is not None:
+            yield from self.flips(name, low, middle, whole, halvings - 1)
+            yield from self.flips(name, middle, high, whole, halvings - 1)
+            return
+        ahead, behind = _lead(low, high.action), _lead(high, low.action)
+        if ahead is not None and behind is not None and ahead + behind > 0:
+            setting = low.setting + (high.setting - low.setting) * ahead / (ahead + behind)
+        yield Flip(high.setting if whole else setting, low.action, high.action)
+
+    def _belief(self, model: Model) -> Belief:
+        belief, log = self._evidence
+        if belief is None:
+            belief = Filter(model).start() if log is None else Filter(model).run(log).belief
+        return going_on(model, belief)
+
+
+def point_of(setting: float, advice: Advice, belief: Belief) -> Point:
+    defaults = {(each.name, each.default) for each in belief.batch.model.decisions}
+    jobs = frozenset(pair for pair in advice.action.items() if pair not in defaults)
+    return Point(setting, advice.alternatives[:_MOST_KEPT], jobs, advice.exact and belief.exact)
+
+
+def _lead(point: Point, rival: dict[str, str]) -> float | None:
+    value = point.value_of(rival)
+    return None if value is None else max(point.alternatives[0].value - value, 0.0)
+
+
+def _brief_planner(model: Model, belief: Belief) -> Planner:
+    def flat() -> Planner:
+        if not model.hidden:
+            return quick_flat_policy(model)
+        planner = SearchPlanner(model)
+        search_from(planner, belief.batch, _WORK)  # which also makes its own search the short one of a later step
+        return planner
+
+    return by_best_method(
+        model,
+        flat,
+        lambda: plan_by_decomposition(model, _WORK)[0],
+        lambda: TreeSearchPlanner(model, SOLVED_SIMULATIONS),
+    )

@@ -1,0 +1,126 @@
+"""ddn sensitivity"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ddn
+from ddn.cli.explain import horizon_option, plot_option
+from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
+from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.errors import DDNError
+
+if TYPE_CHECKING:
+    from ddn.analysis.sensitivity import Sweep, Tornado
+
+
+@click.command(short_help="Say whether the advice survives other numbers.")
+@takes_model
+@click.argument("log", required=False)
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="NAME[=LOW..HIGH]",
+    help="Vary only this parameter; may be repeated. On its own it is swept, and may list values: NAME=1,2,5.",
+)
+@click.option("--spread", default=0.5, show_default=True, help="With no range, go this share of the value either way.")
+@horizon_option
+@plot_option
+@unit_option
+@json_option
+def sensitivity(
+    network: ddn.DynamicDecisionNetwork,
+    log: str | None,
+    vary: tuple[str, ...],
+    spread: float,
+    horizon: int | None,
+    plot: str | None,
+    unit: str | None,
+    as_json: bool,
+) -> None:
+    """Vary each parameter of MODEL, filter LOG again under each setting, and find where the advice flips."""
+    check_output(plot, log)
+    history = one_log(network, log, unit)
+    stated = {name.strip(): settings for name, _, settings in (each.partition("=") for each in vary)}
+    answer: Sweep | Tornado
+    with progress("varying") as show:
+        common: dict[str, Any] = {"log": history, "horizon": horizon, "spread": spread, "progress": show}
+        if len(stated) == 1:
+            ((name, text),) = stated.items()
+            settings = _numbers(name, text, ",") if text and ".." not in text else None
+            answer = ddn.sweep(network, name, settings, between=None if settings else _ends(name, text), **common)
+            sweeps = [answer]
+        else:
+            answer = ddn.tornado(
+                network, parameters={k: _ends(k, text) for k, text in stated.items()} or None, **common
+            )
+            sweeps = list(answer.sweeps)
+        if plot:
+            ddn.draw_reasons(answer).save(plot)
+    skipped = getattr(answer, "skipped", {})
+    if as_json:
+        plain = {key: getattr(answer, key) for key in ("action", "value", "exact", "method")}
+        print_json(plain | {"parameters": [_as_json(each) for each in sweeps], "skipped": skipped})
+        return
+    if history is not None:
+        note_absent(history)
+    say(f"Do: {answer.describe(answer.action)}", bold=True)
+    flips = [line for each in sweeps for line in each.flips_in_words()]
+    if sweeps:
+        say("The advice changes if:" if flips else "The advice holds at every setting tried.")
+        for line in flips:
+            say(f"  {line}")
+        say()
+        _print_points(sweeps[0]) if len(stated) == 1 else _print_ranges(sweeps)
+    for each in sweeps:
+        if each.clipped:
+            say(f"The range of {each.parameter} stops where the model or the log is no longer valid.")
+        for point in (point for point in each.points if point.problem):
+            say(f"No advice at {each.parameter}={point.setting:g}: {point.problem}")
+    for name, reason in skipped.items():
+        say(f"{name} was not varied: {reason}.")
+    say()
+    say(answer.accuracy)
+
+
+def _numbers(name: str, text: str, separator: str) -> list[float]:
+    try:
+        return [float(each) for each in text.split(separator)]
+    except ValueError:
+        raise DDNError(f"--vary takes {name}=LOW..HIGH, or on its own {name}=1,2,5; not {text!r}") from None
+
+
+def _ends(name: str, text: str) -> Any:
+    return tuple(_numbers(name, text, "..")) if text else None
+
+
+def _as_json(sweep: Sweep) -> dict[str, Any]:
+    points = [row | {"action": point.action} for row, point in zip(sweep.records(), sweep.points, strict=True)]
+    plain = {key: getattr(sweep, key) for key in ("parameter", "base", "swing", "clipped")}
+    return plain | {"points": points, "flips": [asdict(flip) for flip in sweep.flips]}
+
+
+def _print_points(sweep: Sweep) -> None:
+    from ddn.analysis.wording import rounded
+
+    rows = [
+        [f"{row['setting']:.6g}", row["action"], rounded(row["value"])]
+        + ["" if row["margin"] is None else rounded(row["margin"]), "as it is" * (row["setting"] == sweep.base)]
+        for row in sweep.records()
+        if not row["problem"]
+    ]
+    print_table([sweep.parameter, "advice", "value", "margin", ""], rows, right=[0, 2, 3])
+
+
+def _print_ranges(sweeps: list[Sweep]) -> None:
+    from ddn.analysis.wording import rounded
+
+    rows = []
+    for each in sweeps:
+        low, high = each.valid[0], each.valid[-1]
+        values = (low.alternatives[0].value, high.alternatives[0].value, each.swing)
+        rows.append([each.parameter, *map(rounded, (each.base, low.setting, high.setting, *values))])
+    print_table(["parameter", "now", "low", "high", "value at low", "at high", "swing"], rows, right=range(1, 7))

@@ -1,0 +1,149 @@
+"""Pictures of why an action is advised, which tests pay, and how both depend on the parameters."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from ddn.analysis.explanation import Explanation
+from ddn.analysis.information import ValueOfTests
+from ddn.analysis.sensitivity import Sweep, Tornado
+from ddn.errors import DDNError
+from ddn.render import style
+from ddn.render.labels import ACTION_COLOURS, figure
+from ddn.render.plot import Plot, literal
+
+_MOST_BARS = 20
+_FOR, _AGAINST = ACTION_COLOURS[:2]
+_FLIP = {"marker": "D", "linestyle": "", "color": style.INK, "markeredgecolor": style.PAPER, "markersize": 6}
+
+
+def draw_reasons(result: Explanation | ValueOfTests | Sweep | Tornado) -> Plot:
+    """For `explain`, the margin by utility node; for `value_of_tests`, values against costs; for `sweep`, the leading
+    actions' values along the parameter; for `tornado`, the tornado chart."""
+    if isinstance(result, Explanation):
+        return _margin(result)
+    if isinstance(result, ValueOfTests):
+        return _tests(result)
+    if isinstance(result, Sweep):
+        return _sweep(result)
+    if isinstance(result, Tornado):
+        return _tornado(result)
+    raise DDNError("reasons are drawn from what explain, value_of_tests, sweep or tornado returns")
+
+
+def _margin(explanation: Explanation) -> Plot:
+    if len(explanation.actions) < 2:
+        raise DDNError("there is no runner-up to compare the advice with, so there is no margin to draw")
+    best, second = explanation.actions[:2]
+    gains = explanation.margin_parts
+    names = sorted(sorted(gains, key=lambda name: -abs(gains[name]))[:_MOST_BARS], key=lambda name: -gains[name])
+    widths = [*(gains[name] for name in names), best.value - second.value]
+    errors = [(second.difference_errors or {}).get(name, 0.0) for name in names] + [0.0]
+    plot = _bar_chart([*names, "margin"], 0.0)
+    colours = [*(_FOR if gains[name] > 0 else _AGAINST for name in names), style.INK]
+    plot.axes.barh(range(len(widths)), widths, 0.6, color=colours, xerr=errors, ecolor=style.MUTED)
+    for row, (width, error) in enumerate(zip(widths, errors, strict=True)):
+        _beside(plot, figure(width, 3), width + np.copysign(error, width), row, width >= 0)
+    plot.label_axes("what the advice gains", "")
+    words = f"{explanation.describe(best.action)}  against  {explanation.describe(second.action)}"
+    plot.note(textwrap.fill(words + _caveat(explanation.exact), 90))
+    return plot
+
+
+def _tests(tests: ValueOfTests) -> Plot:
+    readings = [each for each in tests.readings if each.net is not None][:_MOST_BARS]
+    if not readings:
+        raise DDNError("no sensor can be read in the coming step, so there are no tests to draw")
+    plot = _bar_chart([f"{_short(each.name)}\n{each.bits:.2f} bits" for each in readings], 0.0, 0.5)
+    for row, each in enumerate(readings):
+        for width, shift, colour in ((each.value or 0.0, -0.18, _FOR), (each.cost or 0.0, 0.18, _AGAINST)):
+            plot.axes.barh(row + shift, width, 0.34, color=colour)
+            _beside(plot, figure(width, 3), width, row + shift, width >= 0)
+    plot.legend([(Patch(color=_FOR), "value"), (Patch(color=_AGAINST), "cost")])
+    plot.label_axes("expected utility", "")
+    plot.note(f"Knowing the whole state now would add {figure(tests.perfect_information, 3)}{_caveat(tests.exact)}")
+    return plot
+
+
+def _sweep(sweep: Sweep) -> Plot:
+    """Shortfalls from the best, because the values themselves move together and hide the crossings."""
+    plot, points, entries = Plot(), sweep.valid, list[tuple[Artist, str]]()
+    rivals = [each.action for point in points for each in point.alternatives[1:2]]
+    actions = {
+        sweep.describe(each): each for each in (sweep.action, *(p.alternatives[0].action for p in points), *rivals)
+    }
+    grid = plot.figure.add_gridspec(2, 1, height_ratios=(2, 3))
+    plot.axes.set_subplotspec(grid[0])
+    below, settings = plot.add_axes(grid[1], sharex=plot.axes), [point.setting for point in points]
+    plot.axes.plot(settings, np.array([point.value for point in points]), color=style.INK, marker=".")
+    for (words, action), colour in zip(actions.items(), ACTION_COLOURS[:5], strict=False):
+        gaps = {p.setting: value - p.alternatives[0].value for p in points if (value := p.value_of(action)) is not None}
+        gaps |= {flip.setting: 0.0 for flip in sweep.flips if action in (flip.below, flip.above) and not sweep.whole}
+        (line,) = below.plot(*np.array(sorted(gaps.items())).T, color=colour, linewidth=1.8)
+        entries.append((line, _short(words)))
+    if sweep.flips:
+        (marks,) = below.plot([flip.setting for flip in sweep.flips], [0] * len(sweep.flips), **_FLIP)  # type: ignore[arg-type]
+        entries.append((marks, "the advice flips"))
+    lines = [axes.axvline(sweep.base, color=style.MUTED, linestyle=":", linewidth=1) for axes in (plot.axes, below)]
+    plot.axes.tick_params(labelbottom=False)
+    plot.label_axes("", "best value")
+    plot.label_axes(_short(sweep.parameter), "short of the best", below)
+    plot.legend([*entries, (lines[0], f"as it is: {figure(sweep.base)}")])
+    plot.axes.get_legend().set_in_layout(len(entries) < 3)  # type: ignore[union-attr]
+    plot.note(f"Now: {_short(sweep.describe(sweep.action))}{_caveat(sweep.exact)}")
+    return plot
+
+
+def _tornado(tornado: Tornado) -> Plot:
+    sweeps, base = tornado.sweeps[:_MOST_BARS], tornado.value
+    if not sweeps:
+        raise DDNError("no parameter was varied, so there is no tornado to draw; name one and give its range")
+    plot = _bar_chart([f"{_short(each.parameter)} = {figure(each.base)}" for each in sweeps], base)
+    for row, each in enumerate(sweeps):
+        settings, values = np.array([(point.setting, point.value) for point in each.valid]).T
+        for end, colour in sorted(((0, _FOR), (-1, _AGAINST)), key=lambda pair: -abs(values[pair[0]] - base)):
+            plot.axes.barh(row, values[end] - base, 0.6, left=base, color=colour)
+        rises = values[-1] >= values[0]
+        for end, is_right in ((0, not rises), (-1, rises)):
+            edge = (max if is_right else min)(values[0], values[-1], base)
+            _beside(plot, figure(settings[end], 3), edge, row, is_right)
+        flips = [flip.setting for flip in (each.flip_below, each.flip_above) if flip]
+        plot.axes.plot(np.interp(flips, settings, values), [row] * len(flips), **_FLIP)  # type: ignore[arg-type]
+    entries: list[tuple[Artist, str]] = [
+        (Patch(color=_FOR), "lower setting"),
+        (Patch(color=_AGAINST), "higher setting"),
+    ]
+    flipping = [(Line2D([], [], **_FLIP), "the advice flips")]  # type: ignore[arg-type]
+    plot.legend([*entries, *flipping * any(each.flips for each in sweeps)])
+    plot.label_axes("value of the best action", "")
+    plot.note(f"Now: {_short(tornado.describe(tornado.action))}, worth {figure(base)}{_caveat(tornado.exact)}")
+    return plot
+
+
+def _bar_chart(names: Sequence[str], origin: float, pitch: float = 0.34) -> Plot:
+    plot = Plot(6.4, 1 + pitch * len(names))
+    plot.axes.set_yticks(range(len(names)), names, **literal())
+    plot.axes.set_ylim(len(names) - 0.4, -0.6)
+    plot.axes.tick_params(axis="y", length=0)
+    plot.axes.spines["left"].set_visible(False)
+    plot.axes.axvline(origin, color=style.MUTED, linewidth=0.8)
+    plot.axes.use_sticky_edges = False
+    plot.axes.margins(x=0.14)
+    return plot
+
+
+def _beside(plot: Plot, text: str, x: float, y: float, right: bool) -> None:
+    look = literal(ha="left" if right else "right", va="center", fontsize=8)
+    plot.axes.annotate(text, (x, y), (4 if right else -4, 0), textcoords="offset points", **look)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= style.LONGEST_TEXT else text[: style.LONGEST_TEXT - 1] + "…"
+
+
+def _caveat(exact: bool) -> str:
+    return "" if exact else " (approximate)"
