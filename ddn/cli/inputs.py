@@ -69,9 +69,8 @@ def one_log(network: ddn.DynamicDecisionNetwork, name: str | None, unit: str | N
         return None
     logs = logs_in(network, name, unit)
     if len(logs) > 1:
-        raise DDNError(
-            f"{name} holds {len(logs)} units; choose one with --unit: {listed(str(log.unit) for log in logs)}"
-        )
+        units = listed(str(log.unit) for log in logs)
+        raise DDNError(f"{name} holds {len(logs)} units; rank them with `ddn worklist`, or give a --unit: {units}")
     return logs[0]
 
 

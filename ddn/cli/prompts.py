@@ -135,7 +135,7 @@ def _pairs(variables: Sequence[Variable], text: str) -> dict[str, str]:
         words = shlex.split(text)
     except ValueError as error:
         raise DDNError(str(error)) from None
-    answers = {}
+    answers: dict[str, str] = {}
     for word in words:
         pattern, _, value = word.rstrip(",").partition("=")
         matches = [each for each in variables if each.name == pattern or fnmatchcase(each.name, pattern)]
