@@ -55,23 +55,26 @@ def kofn_network(setting):
     return network
 
 
-def score_kofn(network, setting, policy, episodes, seed):
-    """Each episode's cost, with every outage counted at its chance under the belief."""
-    costs = np.zeros(episodes)
-    prices = np.array([[0, unit["inspect_cost"], unit["replace_cost"]] for unit in setting["components"]])
+def score_kofn(setting, choose, episodes, random):
+    """Each episode's cost, with every outage counted at its chance a step before. `choose` is given the step,
+    which components have failed, and the last step's jobs and readings."""
+    units, every = setting["components"], np.arange(setting["n"])
+    prices = np.array([[0, unit["inspect_cost"], unit["replace_cost"]] for unit in units])
+    moves = np.array([[unit["deterioration"]] * 2 + [unit["transition_if_replaced"]] for unit in units])
+    inspections = np.array([unit["inspection"] for unit in units])
 
-    class Scoring:
-        def choose(self, situation):
-            failed = np.column_stack(
-                [situation.beliefs.marginal(f"unit{i + 1}.wear")[:, 3] for i in range(len(prices))]
-            )
-            jobs = policy.choose(situation) if policy else np.where(failed > 0.5, REPAIR, WAIT)
-            cost = prices[np.arange(len(prices)), jobs].sum(axis=1)
-            cost = cost + setting["failure_cost"] * chance_down(failed, setting["k"])
-            costs[situation.episodes] += setting["discount"] ** situation.step * cost
-            return jobs
+    def drawn(chances):
+        return (random.random((episodes, len(units), 1)) > chances.cumsum(axis=-1)[..., :-1]).sum(axis=2)
 
-    ddn.simulate(network, Scoring(), episodes=episodes, seed=seed, keep=0)
+    wear, costs, steps = drawn(np.array(setting["initial"])), np.zeros(episodes), setting["evaluation_steps"]
+    jobs, readings = np.zeros_like(wear), np.full_like(wear, -1)
+    for step in range(steps):
+        jobs = choose(step, wear == 3, jobs, readings)
+        chances = moves[every, jobs, wear]
+        outage = setting["failure_cost"] * chance_down(chances[..., 3], setting["k"]) * (step + 1 < steps)
+        costs += setting["discount"] ** step * (prices[every, jobs].sum(axis=1) + setting["discount"] * outage)
+        wear = drawn(chances)
+        readings = np.where(jobs == INSPECT, drawn(inspections[every, wear]), np.where(wear == 3, 3, 4))
     return costs
 
 
@@ -126,14 +129,14 @@ class Fatigue:
 
     def score(self, choose, episodes, random):
         """Returns by the published rule. `choose` is given the step, the marginal chances of failure, and the
-        last step's jobs, ages and detections."""
+        last step's jobs and readings: the ages, then the detections."""
         shape, returns = (episodes, self.n), np.zeros(episodes)
         beliefs = np.tile(self.initial, (*shape, 1, 1))  # given the factor
         factor, ages = np.tile(self.prior, (episodes, 1)), np.zeros(shape, int)
         jobs, found = np.zeros(shape, int), np.zeros(shape, bool)
         for step in range(self.rules["horizon"]):
             before = np.einsum("ef,enf->en", factor, beliefs[..., -1])
-            jobs = choose(step, before, jobs, ages, found)
+            jobs = choose(step, before, jobs, np.hstack([ages, np.where(jobs == INSPECT, found, -1)]))
             for age in np.unique(ages):
                 beliefs[ages == age] = beliefs[ages == age] @ self.moves[age]
             beliefs[jobs == REPAIR], ages = self.repaired, np.where(jobs == REPAIR, 0, ages + 1)
@@ -154,12 +157,11 @@ class Fatigue:
 
 
 def following(network, policy):
-    """A ddn policy as `Fatigue.score` wants it. It sees only the jobs and the readings, through ddn's filter."""
+    """A ddn policy as the scorers want it. It sees only the jobs and the readings, through ddn's filter."""
     model, tracker, held = network.compile(), ddn.Filter(network), {}
 
-    def choose(step, failed, jobs, ages, found):
-        readings = np.hstack([ages, np.where(jobs == INSPECT, found, -1)]).astype(np.int32)
-        rows = ddn.Log(model, jobs.astype(np.int32), readings)
+    def choose(step, failed, jobs, readings):
+        rows = ddn.Log(model, jobs.astype(np.int32), readings.astype(np.int32))
         held["beliefs"] = tracker.advance(held["beliefs"], rows)[0] if step else tracker.begin(rows)
         episodes, random = np.arange(len(jobs)), np.random.default_rng(0)
         return policy.choose(ddn.Situation(model, step, episodes, readings, held["beliefs"], random, {}))
@@ -168,11 +170,16 @@ def following(network, policy):
 
 
 def inspecting(interval, count):
-    def choose(step, failed, jobs, ages, found):
+    def choose(step, failed, jobs, readings):
+        found = readings[:, jobs.shape[1] :] == 1
         riskiest = np.argsort(np.argsort(-failed, axis=1, kind="stable"), axis=1) < count
         return np.where(found, REPAIR, np.where(riskiest & (step > 0) & (step % interval == 0), INSPECT, WAIT))
 
     return choose
+
+
+def replacing_failures(step, failed, jobs, readings):
+    return np.where(failed, REPAIR, WAIT)
 
 
 def with_error(scores):
@@ -180,19 +187,21 @@ def with_error(scores):
 
 
 def planned(network, arguments):
-    """The policy, and the seconds that it took."""
+    """The planner's rule, and the seconds that it took."""
     began = time.process_time()
     policy = ddn.solve(network, arguments.method, work=arguments.work).policy
-    return policy, time.process_time() - began
+    return following(network, policy), time.process_time() - began
 
 
 def run_kofn(folder, arguments):
     print("\n| k of 5 | cost ± s.e. | published | cost / published | planning, s |\n|---|---|---|---|---|")
     for setting in json.loads((folder / "models.json").read_text()).values():
         if setting["k"] in arguments.k:
-            network = kofn_network(setting)
-            policy, seconds = (None, 0) if arguments.baselines else planned(network, arguments)
-            costs = score_kofn(network, setting, policy, int(10_000 * arguments.episodes), arguments.seed)
+            choose, seconds = (
+                (replacing_failures, 0) if arguments.baselines else planned(kofn_network(setting), arguments)
+            )
+            episodes = max(int(5000 * arguments.episodes), 2)
+            costs = score_kofn(setting, choose, episodes, np.random.default_rng(arguments.seed))
             best = setting["published_cost"]["replace_on_failure" if arguments.baselines else "best"]
             print(f"| {setting['k']} | {with_error(costs)} | {best} | {costs.mean() / best:.3f} | {seconds:.0f} |")
 
@@ -210,9 +219,7 @@ def run_fatigue(folder, arguments):
         if arguments.baselines:
             choose, seconds = inspecting(*HEURISTICS[problem.n]), 0
         else:
-            network = problem.network()
-            policy, seconds = planned(network, arguments)
-            choose = following(network, policy)
+            choose, seconds = planned(problem.network(), arguments)
         episodes = max(int(EPISODES[problem.n] * arguments.episodes), 2)
         blocks = np.array_split(range(episodes), 1 + episodes * problem.n * len(problem.prior) // 200_000)
         returns = np.concatenate([problem.score(choose, len(block), random) for block in blocks])

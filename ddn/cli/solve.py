@@ -30,7 +30,8 @@ from ddn.cli.output import number, print_json, progress, say
     default="auto",
     show_default=True,
     help="point_based, incremental_pruning, qmdp, informed or blind; for large models, decomposition or tree_search. "
-    "If nothing is hidden, also value_iteration, policy_iteration, modified_policy_iteration, backward_induction or rtdp.",
+    "If nothing is hidden, also value_iteration, policy_iteration, "
+    "modified_policy_iteration, backward_induction or rtdp.",
 )
 @click.option("-o", "--output", metavar="POLICY", help="Save the policy (.npz), for `--policy`.")
 @json_option

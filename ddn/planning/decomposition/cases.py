@@ -51,6 +51,11 @@ class Cases:
         return np.broadcast_to(table.lookup(self.positions), self.chances.shape)
 
 
+def summed(cells: Ints, weights: Floats, size: int) -> Floats:
+    """The weights that fall in each cell."""
+    return np.asarray(np.bincount(cells, weights, size), np.float64)
+
+
 def averaged(table: Table, over: Mapping[str, Floats]) -> Table:
     """The table with some variables summed out, each under its own distribution."""
     gone = [axis for axis in table.axes if base_name(axis) in over]
@@ -63,4 +68,4 @@ def averaged(table: Table, over: Mapping[str, Floats]) -> Table:
         else:
             keys, kept[axis] = keys * size + table.positions(axis), size
     keys, cells = np.unique(keys, return_inverse=True)
-    return Table.from_cells(tuple(kept), tuple(kept.values()), keys, np.bincount(cells, weights, len(keys)))
+    return Table.from_cells(tuple(kept), tuple(kept.values()), keys, summed(cells, weights, len(keys)))

@@ -53,8 +53,8 @@ class Couplings:
     def __init__(self, structure: Structure, timeline: Timeline) -> None:
         groups: dict[tuple[object, ...], list[Stated]] = {}
         counted = {axis for each in structure.components for axis in each.terms}
-        for each in structure.couplings:
-            groups.setdefault((each.role, *sorted(counted.intersection(each.table.axes))), []).append(each)
+        for stated in structure.couplings:
+            groups.setdefault((stated.role, *sorted(counted.intersection(stated.table.axes))), []).append(stated)
         if not groups:
             groups[Role.UTILITY,] = []
         self.each = [_coupling(stated, structure, timeline, counted) for stated in groups.values()]
@@ -145,7 +145,7 @@ def _coupling(stated: list[Stated], structure: Structure, timeline: Timeline, co
     decisions = {each.name for each in structure.model.decisions}
     terms = (term for each in structure.components for axis in axes for term in each.terms.get(axis, ()))
     on_decisions = all(decisions.intersection(term.axes) for term in terms) and bool(axes)
-    whole = table[(..., *map(slice, shape))].reshape(*table.shape[:2], -1)
+    whole = table[tuple(map(slice, rest.shape))].reshape(*table.shape[:2], -1)
     return Coupling(
         is_limit, on_decisions, axes, tuple(flipped), ranges, slopes @ added.T, rest.reshape(whole.shape), whole, shifts
     )

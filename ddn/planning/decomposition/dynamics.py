@@ -14,7 +14,7 @@ from ddn.errors import ModelError, TooLargeError, listed
 from ddn.model.factored import State
 from ddn.model.table import Table
 from ddn.model.variables import NEXT, STEP, Space, base_name
-from ddn.planning.decomposition.cases import Cases, averaged
+from ddn.planning.decomposition.cases import Cases, averaged, summed
 from ddn.planning.decomposition.couplings import Couplings
 from ddn.planning.decomposition.structure import Component, Role
 from ddn.planning.decomposition.timeline import Timeline
@@ -127,12 +127,12 @@ class Dynamics:
         context, value = cases.index(self._seen), cases.index(self._hidden)
         action = np.argsort(self._order)[cases.index(component.decisions)]
         cell = (context * hidden + value) * self.actions + action
-        rewards = np.bincount(cell, cases.chances * self._total(Role.UTILITY, cases), math.prod(shape)).reshape(shape)
+        rewards = summed(cell, cases.chances * self._total(Role.UTILITY, cases), math.prod(shape)).reshape(shape)
         patterns = np.zeros((*shape, couplings.columns))
         counted = self._with_typical_causes(cases)
         for coupling, first in zip(couplings.each, couplings.first_columns, strict=True):
             columns = cell * couplings.columns + first + coupling.patterns(component, counted)
-            patterns += np.bincount(columns, cases.chances, patterns.size).reshape(patterns.shape)
+            patterns += summed(columns, cases.chances, patterns.size).reshape(patterns.shape)
         by_context = banned_patterns.repeat(self.contexts_per_setting, axis=0)
         within = allowed & (np.einsum("xhap,xp->xa", patterns, by_context) == 0)
         allowed = np.where(within.any(axis=1, keepdims=True), within, allowed)

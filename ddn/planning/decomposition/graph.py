@@ -154,7 +154,7 @@ def _walk(
     habits = random.random((walkers, dynamics.actions)) ** 3 * random.random((walkers, 1)) + 1e-9
     habits[:, 0] = 1
     chances = dynamics.start.sum(axis=1)
-    contexts = random.choice(dynamics.contexts, walkers, p=chances / chances.sum())
+    contexts: Ints = random.choice(dynamics.contexts, walkers, p=chances / chances.sum())
     beliefs = dynamics.start[contexts] / chances[contexts, None]
     met = [(contexts, beliefs)]
     steps = np.arange(min(timeline.end or _LONGEST_WALK, _LONGEST_WALK))

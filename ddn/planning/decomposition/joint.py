@@ -55,7 +55,7 @@ class Prospects:
 
 
 def _expected(step: Step, by_node: Floats) -> Floats:
-    expected = step.edges.astype(by_node.dtype) @ by_node.reshape(len(by_node), -1)
+    expected = step.edges.astype(by_node.dtype, copy=False) @ by_node.reshape(len(by_node), -1)
     return np.asarray(expected.reshape(*step.rewards.shape, *by_node.shape[1:]).swapaxes(0, 1))
 
 

@@ -44,7 +44,8 @@ def best_values(graph: Graph, prices: Floats, effort: Effort) -> Floats:
 
 
 def best_plan(graph: Graph, prices: Floats, effort: Effort) -> Ints:
-    timeline, values = graph.timeline, np.zeros((graph.size, 1))
+    timeline = graph.timeline
+    values: Floats = np.zeros((graph.size, 1))
     plan = np.zeros((timeline.layers, graph.size), np.int8)
     for layer in reversed(range(timeline.layers)):
         paid = priced(graph, layer, prices[None, layer])
@@ -96,7 +97,7 @@ def _backed_up(graph: Graph, layer: int, paid: Floats, values: Floats, effort: E
 
 def _endless_values(graph: Graph, paid: Floats, effort: Effort) -> Floats:
     """Policy iteration, with some sweeps before each evaluation."""
-    values = np.zeros((graph.size, 1))
+    values: Floats = np.zeros((graph.size, 1))
     for _ in range(_MOST_IMPROVEMENTS):
         for _ in range(_SWEEPS_PER_IMPROVEMENT):
             worth = _backed_up(graph, -1, paid, values, effort)

@@ -136,11 +136,12 @@ class DecompositionPlanner:
 
     def _see(self, beliefs: Beliefs) -> _Seen:
         system, timeline = self.system, self.system.timeline
-        layer, rows, steps = timeline.layer(beliefs.step), np.empty((len(beliefs), system.size), np.int64), []
+        layer, first, steps = timeline.layer(beliefs.step), 0, []
+        rows = np.empty((len(beliefs), system.size), np.int64)
         for graph, members in zip(system.graphs, system.structure.kinds, strict=True):
             variables = [graph.dynamics.variables_of(system.structure.components[k]) for k in members]
             step, contexts, copies = _look(graph, timeline.stages[layer], beliefs, variables)
-            rows[:, members] = copies.reshape(len(members), -1).T + sum(len(settings) for _, settings in steps)
+            rows[:, members], first = first + copies.reshape(len(members), -1).T, first + len(contexts)
             steps.append((step, contexts // graph.dynamics.contexts_per_setting))
         settings = beliefs.joint([each.name for each in timeline.settings.variables])
         return _Seen(layer, Prospects.of(self.outlook, layer, steps), rows, settings)

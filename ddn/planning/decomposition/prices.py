@@ -53,7 +53,8 @@ class Pricer:
     def search(self, work: float, random: np.random.Generator, starts: Sequence[Floats] = ()) -> list[Market]:
         """As many descents as the work allows, first from the prices in `starts`. Returns the best market for
         each calendar of campaigns that was met, the best first."""
-        system, limit, found = self.system, self.effort.spent + work, []
+        system, limit = self.system, self.effort.spent + work
+        found: list[Market] = []
         for answered in starts or [self._for_all(0 * self.linear)]:
             if not found or self.effort.spent < limit:
                 found.append(self.descend(self.market(answered), random))

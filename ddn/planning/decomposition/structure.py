@@ -104,8 +104,8 @@ def structure_of(model: Model) -> Structure:
         for axis, size in zip(each.table.axes, each.table.shape, strict=True):
             if base_name(axis) in owner:  # a plain variable is a count to which one component adds its position
                 terms[axis] = [Table.from_dense((axis,), np.arange(size, dtype=float))]
-    for axis, tables in terms.items():
-        for term in tables:
+    for axis, summands in terms.items():
+        for term in summands:
             holder = next((owner[name] for name in _nodes_in([term], owner)), components[0])
             holder.terms.setdefault(axis, []).append(term)
     shared_states = [state for state in model.states if state.name in shared]

@@ -10,7 +10,7 @@ from ddn.arrays import Floats
 from ddn.errors import DDNError, TooLargeError
 from ddn.model.factored import Model, State
 from ddn.model.variables import NEXT, Space, Variable
-from ddn.planning.decomposition.cases import Cases
+from ddn.planning.decomposition.cases import Cases, summed
 
 MOST_LAYERS = 2000
 
@@ -67,7 +67,7 @@ class Timeline:
         self.chances = np.array([np.bincount(setting, joint) for joint in joints])  # (layers, settings)
 
     def _marginals(self, values: Cases, joint: Floats) -> dict[str, Floats]:
-        return {state.name: np.bincount(values.positions[state.name], joint) for state in self.shared}
+        return {state.name: summed(values.positions[state.name], joint, state.size) for state in self.shared}
 
     def given_setting(self, axes: Sequence[Variable], phase: int) -> Floats:
         """(settings, joint values of some shared axes of either slice): their typical distribution in a step."""

@@ -52,15 +52,15 @@ class Trials:
         nodes, returns = np.empty((episodes, system.size), np.int64), np.zeros(episodes)
         shared_luck, luck = random.random((episodes, 1)), random.random(nodes.shape)
         for graph, members in kinds:
-            first = _Draw.of(graph, sparse.csr_array(graph.start[None]))
-            nodes[:, members] = first(np.zeros((episodes, len(members)), int), shared_luck, luck[:, members])
+            start = _Draw.of(graph, sparse.csr_array(graph.start[None]))
+            nodes[:, members] = start(np.zeros((episodes, len(members)), int), shared_luck, luck[:, members])
         for step in range(self.steps):
             if effort.is_overdue():
                 return None
-            layer, rows, steps = timeline.layer(step), np.empty_like(nodes), []
+            layer, rows, first, steps = timeline.layer(step), np.empty_like(nodes), 0, []
             for graph, members in kinds:
                 distinct, copies = np.unique(nodes[:, members], return_inverse=True)
-                rows[:, members] = copies + sum(len(settings) for _, settings in steps)
+                rows[:, members], first = first + copies, first + len(distinct)
                 steps.append((_from_nodes(graph, layer, distinct), graph.settings[distinct]))
             prospects = Prospects.of(outlook, layer, steps)
             settings = np.eye(timeline.settings.size)[system.graphs[0].settings[nodes[:, kinds[0][1][0]]]]
