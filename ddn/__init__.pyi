@@ -1,5 +1,7 @@
+from .analysis.comparing import compare as compare
 from .analysis.explanation import explain as explain
 from .analysis.fleet import work_list as work_list
+from .analysis.forecasting import forecast as forecast
 from .analysis.information import value_of_tests as value_of_tests
 from .analysis.live import LiveAgent as LiveAgent
 from .analysis.sensitivity import sweep as sweep

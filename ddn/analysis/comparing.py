@@ -1,0 +1,182 @@
+"""What does it save? Policies against each other, with common random numbers."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from ddn.analysis.comparison import Comparison, Score
+from ddn.analysis.events import Event, EventLike
+from ddn.analysis.rule_tuning import Tuner
+from ddn.analysis.sampling_effort import affordable_decisions, check_whole, episodes_for
+from ddn.analysis.watchers import Onsets
+from ddn.errors import DDNError, TooLargeError, located, unknown
+from ddn.inference.belief import Belief
+from ddn.model.factored import Compilable, Model
+from ddn.model.variables import amount
+from ddn.planning.choosing import NAMED_POLICIES, PolicyLike, policy_for
+from ddn.planning.wear import Wear, wear_in, wear_of
+from ddn.simulation.policy import Policy
+from ddn.simulation.simulator import MOST_EPISODES, run_episodes
+from ddn.simulation.starting import going_on
+
+RULES = ("run_to_failure", "calendar", "threshold")
+STANDARD = ("planner", *RULES, "myopic", "qmdp", "default")
+MOST_STEPS = 100_000
+_UNCOVERED = 0.01
+_MOST_DEFAULT_STEPS, _UNDISCOUNTED_STEPS, _MOST_DEFAULT_EPISODES = 1000, 200, 4000
+_MOST_FLAT_CELLS = 2_000_000  # states times actions, for the rivals that list them all
+
+Policies = Sequence[PolicyLike] | Mapping[str, PolicyLike]
+
+
+def compare(
+    network: Compilable,
+    policies: Policies = STANDARD,
+    belief: Belief | None = None,
+    *,
+    extra: Policies = (),
+    failure: EventLike | None = None,
+    steps: int | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    progress: Callable[[float, str], None] | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
+) -> Comparison:
+    """Simulate `policies`, and `extra` ones, from `belief` or the start. Savings are those of the first.
+
+    A policy is a name in STANDARD or anything that `simulate` takes; a dict gives them names of your own. A named
+    rival that does not apply to the model is left out, with the reason. `failure` is the event to count, by default
+    the costliest value that the default decisions never leave. `steps` covers 99% of the discounted future.
+    """
+    model = network.compile()
+    check_whole("steps", steps, 1, MOST_STEPS)
+    check_whole("episodes", episodes, 2, MOST_EPISODES)
+    check_whole("seed", seed, 0, 2**63)
+    if not model.decisions:
+        raise DDNError("this model has no decisions, so there are no policies to compare; add one under `decisions`")
+    belief = None if belief is None else going_on(model, belief)
+    steps, uncovered = _length(model, 0 if belief is None else belief.step, steps)
+    event, wears = _failure(model, failure)
+    entrants, tuner = _labelled(policies, extra), Tuner(model, wears, belief, steps, seed, workers, scheduler)
+    first, left_out = next(iter(entrants)), {}
+
+    def attempt(name: str, work: Callable[[], None]) -> None:
+        """Only a standard rival may drop out."""
+        try:
+            work()
+        except DDNError as error:
+            if name == first or not isinstance(entrants[name], str):
+                with located(f"the policy {name}"):
+                    raise
+            left_out[name] = str(error)
+
+    def tell(done: float, text: str) -> None:
+        if progress:
+            progress(done / (2 * len(entrants)), text)
+
+    ready: dict[str, Policy] = {}
+    scores: dict[str, Score] = {}
+
+    def prepare(name: str) -> None:
+        ready[name] = _policy(tuner, entrants[name])
+
+    def score(name: str, number: int, count: int) -> None:
+        run = run_episodes(
+            model,
+            ready[name],
+            steps=steps,
+            episodes=count,
+            seed=seed,
+            keep=0,
+            belief=belief,
+            watch=partial(Onsets, event) if event else None,
+            progress=lambda fraction: tell(len(entrants) + number + fraction, f"simulating {name}"),
+            workers=workers,
+            scheduler=scheduler,
+        )
+        scores[name] = Score.of(name, ready[name], run, scores[first].returns if scores else run.returns)
+
+    for number, name in enumerate(entrants):
+        tell(number, f"preparing {name}")
+        attempt(name, partial(prepare, name))
+    episodes = episodes or episodes_for(affordable_decisions(model, ready[first]), steps, _MOST_DEFAULT_EPISODES)
+    for number, name in enumerate(ready):
+        attempt(name, partial(score, name, number, episodes))
+    counted = (
+        str(event).replace("(any copy)", "(each copy)" if len(event.conditions) == 1 else "(any copy)")
+        if event
+        else None
+    )
+    return Comparison(scores, left_out, counted, steps, episodes, seed, model.discount, uncovered)
+
+
+def _length(model: Model, now: int, steps: int | None) -> tuple[int, float]:
+    """The steps to simulate, and the share of the discounted future that they leave out."""
+    left, discount = math.inf if model.horizon is None else model.horizon - now, model.discount
+    if steps is None and model.horizon is None:
+        covering = math.log(_UNCOVERED) / math.log(discount) if 0 < discount < 1 else _UNDISCOUNTED_STEPS * discount
+        steps = min(max(math.ceil(covering), 1), _MOST_DEFAULT_STEPS)
+    steps = int(min(steps or left, left))
+    if steps == left or discount == 1:
+        return steps, float(steps < left)
+    return steps, (discount**steps - discount**left) / (1 - discount**left)
+
+
+def _failure(model: Model, stated: EventLike | None) -> tuple[Event | None, list[Wear]]:
+    """The event to count, and what the rules look after: one variable for each decision, that event's first."""
+    wears = wear_in(model)
+    if stated is None:
+        event = Event.of(model, {wears[0].name: wears[0].values(wears[0].failed)}) if wears else None
+    else:
+        event = Event.of(model, stated)
+        states, values = event.as_states()
+        if states and all(decision.default is not None for decision in model.decisions):
+            wears.insert(0, wear_of(model, states[0], values))
+    tended: list[Wear] = []
+    taken: set[tuple[int, int]] = set()
+    for wear in wears:
+        jobs = {(column, job.option) for job in wear.jobs for column in job.columns}
+        if jobs and wear.stages and taken.isdisjoint(jobs):
+            tended.append(wear)
+            taken |= jobs
+    return event, tended
+
+
+def _labelled(*groups: Policies) -> dict[str, PolicyLike]:
+    entrants: dict[str, PolicyLike] = {}
+    for group in groups:
+        if not isinstance(group, Mapping | Sequence) or isinstance(group, str):
+            raise DDNError("give the policies as a list, or as a dict by name")
+        for given, policy in group.items() if isinstance(group, Mapping) else ((None, each) for each in group):
+            if isinstance(policy, str) and policy not in (*STANDARD, *NAMED_POLICIES):
+                raise DDNError(unknown("policy", policy, dict.fromkeys([*STANDARD, *NAMED_POLICIES])))
+            own = policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
+            name = own if given is None else str(given)
+            if name in entrants:
+                raise DDNError(f"two policies are called {name}; give each a name of its own")
+            entrants[name] = policy
+    if not entrants:
+        raise DDNError("give at least one policy to compare")
+    return entrants
+
+
+def _policy(tuner: Tuner, given: PolicyLike) -> Policy:
+    model = tuner.model
+    if not isinstance(given, str):
+        return policy_for(model, given)
+    for decision in model.decisions if given in (*RULES, "default") else ():
+        if decision.default is None:
+            raise DDNError(f"{decision.name} has no default")
+    if given in ("myopic", "qmdp") and model.state_space.size * model.action_space.size > _MOST_FLAT_CELLS:
+        sizes = f"{amount(model.state_space.size)} states and {amount(model.action_space.size)} actions"
+        raise TooLargeError(f"{sizes} are too many to list")
+    if given not in RULES:
+        return policy_for(model, "lookahead" if given == "planner" else given)
+    if not tuner.wears:
+        raise DDNError("nothing here wears out in a way that a decision puts right (name a failure, if there is one)")
+    if given != "run_to_failure":
+        return tuner.calendar() if given == "calendar" else tuner.threshold()
+    if not any(rule.corrective for rule in tuner.run_to_failure.rules):
+        raise DDNError("no option undoes a failure, so it is the same as the default decisions")
+    return tuner.run_to_failure

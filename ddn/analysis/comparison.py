@@ -1,0 +1,134 @@
+"""What a comparison of policies returns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ddn.arrays import Floats
+from ddn.records import Records
+from ddn.simulation.policy import Policy
+from ddn.simulation.results import Simulation
+
+CONFIDENCE = 0.95
+TAIL = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """One policy's results. Returns are discounted and higher is better, so a cost is negative."""
+
+    name: str
+    description: str
+    mean_return: float
+    standard_error: float
+    saving: float  # how much more the reference policy earns than this one, with the same luck
+    saving_low: float  # the 95% interval on that
+    saving_high: float
+    percentile_5: float  # one episode in twenty returns less than this
+    tail_mean: float  # the mean return of the worst twentieth
+    failures: float | None  # in an episode, on average; not discounted
+    failures_standard_error: float | None
+    by_utility: Mapping[str, float]
+    returns: Floats = field(repr=False)  # by episode
+    policy: Policy = field(repr=False)  # as tuned, for `simulate` or `forecast`
+
+    @classmethod
+    def of(cls, name: str, policy: Policy, run: Simulation, reference: Floats) -> "Score":
+        returns, count = run.returns, len(run.returns)
+        saving, error = _mean_and_error(reference - returns)
+        margin = error * float(special.stdtrit(count - 1, (1 + CONFIDENCE) / 2))
+        worst = np.sort(returns)[: math.ceil(TAIL * count)]
+        failures = _mean_and_error(np.concatenate(run.watched)) if run.watched else (None, None)
+        by_utility = {utility: float(paid.mean()) for utility, paid in run.by_utility.items()}
+        return cls(
+            name,
+            getattr(policy, "method", "your own policy"),
+            *_mean_and_error(returns),
+            *(saving, saving - margin, saving + margin),
+            *(float(worst[-1]), float(worst.mean())),
+            *failures,
+            by_utility,
+            returns,
+            policy,
+        )
+
+    def figures(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison(Records):
+    """Simulated scores by name. The first is the reference, which every saving is measured for."""
+
+    scores: Mapping[str, Score]
+    left_out: Mapping[str, str]  # why each rival that does not apply does not
+    failure: str | None  # the event that is counted
+    steps: int
+    episodes: int
+    seed: int
+    discount: float
+    uncovered: float  # the share of the discounted future that lies past `steps`; 1 if that is not discounted
+
+    @property
+    def reference(self) -> Score:
+        return next(iter(self.scores.values()))
+
+    @property
+    def rivals(self) -> list[Score]:
+        """The others, the best first."""
+        return sorted(list(self.scores.values())[1:], key=lambda score: -score.mean_return)
+
+    def __getitem__(self, name: str) -> Score:
+        return self.scores[name]
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each policy, with a column `utility.<name>` for each utility node."""
+        rows = [score.figures() for score in (self.reference, *self.rivals)]
+        for row in rows:
+            row |= {f"utility.{name}": paid for name, paid in row.pop("by_utility").items()}
+        return rows
+
+    def amount(self, number: float) -> str:
+        """A return or a saving, to the digits that the noise allows."""
+        noise = max(score.standard_error or abs(score.mean_return) / 1000 for score in self.scores.values())
+        digits = min(max(1 - math.floor(math.log10(noise)) - (noise >= 3), 0), 12) if noise else 0
+        return f"{round(number, digits) + 0.0:,.{digits}f}"
+
+    def summary(self) -> list[str]:
+        """The answer in a sentence or two: against the best rival, and against running to failure."""
+        if not self.rivals:
+            return [f"{self.reference.name} earns {self.amount(self.reference.mean_return)}, and has no rival here."]
+        best, usual = self.rivals[0], self.scores.get("run_to_failure")
+        lines = [self._against(best, f"its best rival, {best.name}" if self.rivals[1:] else best.name)]
+        return lines if usual is None or usual in (best, self.reference) else [self._against(usual, usual.name), *lines]
+
+    def basis(self) -> str:
+        """What the figures rest on."""
+        text = f"Simulated: {self.episodes:,} episodes of {self.steps:,} step{'s' * (self.steps > 1)}"
+        if self.discount < 1:
+            text += f" at discount {self.discount:g}"
+        if 0 < self.uncovered < 1:
+            text += f" ({min(1 - self.uncovered, 0.999):.1%} of the discounted future)"
+        return f"{text}, with the same luck for every policy."
+
+    def _against(self, rival: Score, called: str) -> str:
+        name, low, high = self.reference.name, rival.saving_low, rival.saving_high
+        if low <= 0 <= high:
+            interval = f"a saving of {self.amount(low)} to {self.amount(high)}" if low < high else "the same returns"
+            return f"No clear difference between {name} and {called} ({interval})."
+        low, high = sorted((abs(low), abs(high)))
+        verb = "saves" if rival.saving > 0 else "loses"
+        interval = f"95% interval {self.amount(low)} to {self.amount(high)}"
+        return f"Against {called}{',' * (',' in called)} {name} {verb} {self.amount(abs(rival.saving))} ({interval})."
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {len(self.scores)} policies: {' '.join(self.summary())}>"
+
+
+def _mean_and_error(samples: Floats) -> tuple[float, float]:
+    # Less its first value, a constant has no spread at all, where rounding would leave it a little.
+    return float(samples.mean()), float((samples - samples[0]).std(ddof=1) / len(samples) ** 0.5)

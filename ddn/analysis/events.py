@@ -1,0 +1,151 @@
+"""Events: conditions on state variables, counts, readings and the ending."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ddn.arrays import Bools, Ints
+from ddn.errors import DDNError, located, unknown
+from ddn.model.factored import Count, Model, Sensor, State
+from ddn.model.table import Assignment
+from ddn.model.variables import NEXT, Variable
+from ddn.network.expressions import is_literal, span
+
+EventLike: TypeAlias = str | Mapping[str, object] | Iterable[str]
+
+
+class Quantities:
+    """What can be forecast, by name: state variables, counts of them, sensors and the ending."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, states = model, {state.name for state in model.states}
+        counts = [each for each in model.counts if each.axes <= states and not each.name.startswith(NEXT)]
+        self.by_name: dict[str, Variable] = {each.name: each for each in (*model.states, *counts, *model.emitters)}
+
+    def named(self, name: str) -> list[Variable]:
+        """One variable; or, for a name such as `pump.health`, that of every copy."""
+        if name in self.by_name:
+            return [self.by_name[name]]
+        if copies := [each for each in self.by_name.values() if self.model.generic(each.name) == name]:
+            return copies
+        known = dict.fromkeys([*map(self.model.generic, self.by_name), *self.by_name])
+        raise DDNError(unknown("state variable, count or sensor", name, known))
+
+
+def true_case(model: Model, states: Ints, readings: Ints) -> dict[str, Ints]:
+    """Simulated (episodes, states) and (episodes, readables), by name."""
+    case = dict(zip((each.name for each in model.readables), readings.T, strict=True))
+    return case | dict(zip((each.name for each in model.states), states.T, strict=True))
+
+
+def positions_of(model: Model, variable: Variable, case: Assignment) -> Ints:
+    if isinstance(variable, Count):
+        return variable.total(case)
+    if model.ending and variable is model.ending:
+        return model.ending.now.outcomes[model.ending.now.rows(case)]
+    return np.asarray(case[variable.name])
+
+
+def is_sensor(model: Model, variable: Variable) -> bool:
+    return isinstance(variable, Sensor) and variable is not model.ending
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    variables: tuple[Variable, ...]  # several for a name that copies share
+    values: tuple[str, ...]
+    text: str
+
+    def accepts(self, variable: Variable) -> Bools:
+        """By position, with a last False for a reading that is blank."""
+        accepted = np.zeros(variable.size + 1, bool)
+        accepted[[variable.index(value) for value in self.values]] = True
+        return accepted
+
+
+@dataclass(frozen=True)
+class Event:
+    """Holds when all of its conditions do. A condition on a name that copies share holds when any copy meets it."""
+
+    model: Model
+    conditions: tuple[Condition, ...]
+
+    @classmethod
+    def of(cls, model: Model, stated: EventLike) -> "Event":
+        """From `"name=value"`, several of those, or `{name: value}`. A value may be a list (`worn,failed` in
+        text), and for a count a range such as `..47`."""
+        quantities, conditions = Quantities(model), []
+        for name, value in _pairs(stated):
+            variables = quantities.named(name)
+            with located("the event"):
+                parts = _parts(variables[0], value)
+                values = tuple(dict.fromkeys(each for part in parts for each in _values(variables[0], part)))
+            conditions.append(Condition(name, tuple(variables), values, f"{name}={','.join(parts)}"))
+        if not conditions:
+            raise DDNError("an event needs at least one VARIABLE=VALUE")
+        return cls(model, tuple(conditions))
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [variable for condition in self.conditions for variable in condition.variables]
+
+    @property
+    def needs_a_reading(self) -> bool:
+        """Such an event is about readings still to come, so it does not hold now."""
+        return any(is_sensor(self.model, each) for each in self.variables)
+
+    def holds(self, case: Assignment) -> Bools:
+        return reduce(np.logical_and, (reduce(np.logical_or, self._met(each, case)) for each in self.conditions))
+
+    def occurrences(self, case: Assignment) -> Bools:
+        """(copies, episodes) for one condition on copies, each of which counts on its own; else (1, episodes)."""
+        return np.array(self._met(self.conditions[0], case) if len(self.conditions) == 1 else [self.holds(case)])
+
+    def as_states(self) -> tuple[list[State], tuple[str, ...]]:
+        """The state variables and values of an event with one condition, which is on those; else nothing."""
+        first = self.conditions[0]
+        states = [each for each in first.variables if isinstance(each, State)]
+        return (states, first.values) if len(self.conditions) == 1 else ([], ())
+
+    def _met(self, condition: Condition, case: Assignment) -> list[Bools]:
+        return [condition.accepts(each)[positions_of(self.model, each, case)] for each in condition.variables]
+
+    def __str__(self) -> str:
+        return " and ".join(each.text + " (any copy)" * (len(each.variables) > 1) for each in self.conditions)
+
+
+def _pairs(stated: Any) -> list[tuple[str, object]]:
+    if isinstance(stated, Mapping):
+        return [(str(name), value) for name, value in stated.items()]
+    texts = stated if isinstance(stated, Iterable) and not isinstance(stated, str) else [stated]
+    pairs: list[tuple[str, object]] = []
+    for text in texts:
+        # A name may itself begin with "=".
+        cut = text.find("=", 1) if isinstance(text, str) else -1
+        if cut < 0:
+            raise DDNError(f"an event is written VARIABLE=VALUE, not {text!r}")
+        pairs.append((text[:cut].strip(), text[cut + 1 :].strip()))
+    return pairs
+
+
+def _parts(variable: Variable, value: object) -> list[str]:
+    if isinstance(value, list | tuple | set | range):
+        if not value:
+            raise DDNError(f"give at least one value for {variable.name}")
+        return [str(each) for each in (sorted(value, key=str) if isinstance(value, set) else value)]
+    return [str(value)] if str(value) in variable.positions else [each.strip() for each in str(value).split(",")]
+
+
+def _values(variable: Variable, text: str) -> list[str]:
+    if isinstance(variable, Count) and ".." in text and is_literal(text):
+        first, stop = span(text, {})
+        if first >= variable.size:
+            raise DDNError(f"{variable.name} is at most {variable.size - 1}, so it is never {text}")
+        return list(variable.values[first : int(min(stop, variable.size))])
+    if text not in variable.stated_values:
+        raise DDNError(f"{variable.name}: {unknown('value', text, variable.stated_values)}")
+    return [text]

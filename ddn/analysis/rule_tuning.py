@@ -1,0 +1,109 @@
+"""Finds each simple rule's best settings by simulation, with common random numbers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from ddn.analysis.sampling_effort import affordable_decisions
+from ddn.errors import DDNError
+from ddn.inference.belief import Belief
+from ddn.model.factored import Model
+from ddn.parallel import spread
+from ddn.planning.rules import Calendar, Rule, RulePolicy, Threshold
+from ddn.planning.wear import Wear
+from ddn.simulation.simulator import run_episodes
+
+_CHANCES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_INTERVAL_RATIO = 1.15
+_FIRST_SETTINGS = 6
+_FINALISTS = 4
+
+Ladder = Sequence[Calendar | Threshold]  # one job's settings, in order
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """Tunes for the very steps and start that will be scored, but on the luck of other seeds."""
+
+    model: Model
+    wears: Sequence[Wear]
+    belief: Belief | None
+    steps: int
+    scoring_seed: int
+    workers: int = 1
+    scheduler: str | None = None
+
+    @cached_property
+    def run_to_failure(self) -> RulePolicy:
+        policy = RulePolicy(tuple(Rule(wear, next((j for j in wear.jobs if j.cures), None)) for wear in self.wears))
+        for number, wear in enumerate(self.wears):
+            cures = [_with(policy, number, Rule(wear, job)) for job in wear.jobs if job.cures]
+            policy = cures[int(np.argmax(self._scores(cures, final=True)))] if len(cures) > 1 else policy
+        return policy
+
+    def calendar(self) -> RulePolicy:
+        powers = np.arange(np.log(self.steps) / np.log(_INTERVAL_RATIO))
+        intervals = sorted({*np.round(_INTERVAL_RATIO**powers).astype(int).tolist(), self.steps})
+        return self._tuned(
+            lambda wear: [
+                [Calendar(job, interval, staggered) for interval in intervals]
+                for job in wear.jobs
+                for staggered in (False, True)[: 1 + (len(set(job.columns)) > 1)]
+            ]
+        )
+
+    def threshold(self) -> RulePolicy:
+        return self._tuned(
+            lambda wear: [
+                [Threshold(job, stage, chance) for chance in ((0.5,) if wear.states[0].observed else _CHANCES)]
+                for job in wear.jobs
+                for stage in wear.stages
+            ]
+        )
+
+    def _tuned(self, ladders_of: Callable[[Wear], Sequence[Ladder]]) -> RulePolicy:
+        policy = self.run_to_failure
+        for number, wear in enumerate(self.wears):
+            rule = policy.rules[number]
+            ladders = [[_with(policy, number, replace(rule, preventive=p)) for p in each] for each in ladders_of(wear)]
+            policy = self._best(ladders)
+        return policy
+
+    def _best(self, ladders: list[list[RulePolicy]]) -> RulePolicy:
+        """A few settings of each ladder, then those around the best so far, then the leaders with more episodes."""
+        scores: dict[tuple[int, int], float] = {}
+        trials = {
+            (k, round(at)) for k, each in enumerate(ladders) for at in np.linspace(0, len(each) - 1, _FIRST_SETTINGS)
+        }
+        gap = max(map(len, ladders)) // (_FIRST_SETTINGS - 1) + 1
+        while True:
+            fresh = sorted(each for each in trials - scores.keys() if 0 <= each[1] < len(ladders[each[0]]))
+            scores |= zip(fresh, self._scores([ladders[k][at] for k, at in fresh]), strict=True)
+            leaders = sorted(scores, key=lambda each: -scores[each])
+            if gap == 1:
+                break
+            gap = (gap + 1) // 2
+            trials = {(k, at + move) for k, at in leaders[:2] for move in (-gap, gap)}
+        finalists = [ladders[k][at] for k, at in leaders[:_FINALISTS]]
+        return finalists[int(np.argmax(self._scores(finalists, final=True)))]
+
+    def _scores(self, policies: Sequence[RulePolicy], final: bool = False) -> list[float]:
+        if not policies:
+            return []
+        decisions = affordable_decisions(self.model, policies[0]) / (2 if final else 8)
+        episodes = int(np.clip(decisions / self.steps, 8, 4000))
+        score = partial(_score, self.model, self.belief, self.steps, episodes, self.scoring_seed + 1_000_003 + final)
+        return list(spread(score, policies, workers=self.workers, scheduler=self.scheduler))
+
+
+def _score(model: Model, belief: Belief | None, steps: int, episodes: int, seed: int, policy: RulePolicy) -> float:
+    try:
+        return run_episodes(model, policy, steps=steps, episodes=episodes, seed=seed, keep=0, belief=belief).mean_return
+    except DDNError:  # this setting meets a step at which the model demands a job; another may not
+        return -np.inf
+
+
+def _with(policy: RulePolicy, number: int, rule: Rule) -> RulePolicy:
+    return RulePolicy((*policy.rules[:number], rule, *policy.rules[number + 1 :]))

@@ -1,0 +1,30 @@
+"""How much to simulate when the user does not say. It is counted in decisions, so that answers repeat."""
+
+from ddn.errors import DDNError
+from ddn.model.factored import Model
+from ddn.planning.decomposition.planner import DecompositionPlanner
+from ddn.planning.planner import Planner
+from ddn.simulation.policy import Policy
+
+FEWEST_EPISODES = 30
+
+
+def affordable_decisions(model: Model, policy: Policy) -> int:
+    """About how many simulated decisions take a few seconds."""
+    size = len(model.states) + 2
+    if not getattr(policy, "batched", True):
+        return 2_000 if isinstance(policy, Planner) else 200_000 // size
+    if not getattr(policy, "uses_beliefs", True):
+        return 40_000_000 // size
+    return (1_000_000 if isinstance(policy, DecompositionPlanner) else 2_000_000) // size
+
+
+def episodes_for(decisions: float, steps: float, most: int) -> int:
+    """A round number of episodes."""
+    count = int(min(max(decisions / max(steps, 1), FEWEST_EPISODES), most))
+    return round(count, 1 - len(str(count)))
+
+
+def check_whole(name: str, number: object, least: int, most: int) -> None:
+    if number is not None and not (hasattr(number, "__index__") and least <= number.__index__() <= most):
+        raise DDNError(f"`{name}` is a whole number from {least} to {most:,}, not {number!r}")
