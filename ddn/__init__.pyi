@@ -40,7 +40,9 @@ from .planning.solving import solve as solve
 from .planning.tree_search import TreeSearchPlanner as TreeSearchPlanner
 from .render.belief_plots import draw_regions as draw_regions
 from .render.belief_plots import draw_values as draw_values
+from .render.comparison_plot import draw_comparison as draw_comparison
 from .render.convergence_plot import draw_convergence as draw_convergence
+from .render.forecast_plot import draw_forecast as draw_forecast
 from .render.grid_plot import draw_grid as draw_grid
 from .render.network_diagram import draw as draw
 from .render.plan_diagram import draw_plan as draw_plan

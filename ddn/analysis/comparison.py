@@ -43,17 +43,21 @@ class Score:
         margin = error * float(special.stdtrit(count - 1, (1 + CONFIDENCE) / 2))
         worst = np.sort(returns)[: math.ceil(TAIL * count)]
         failures = _mean_and_error(np.concatenate(run.watched)) if run.watched else (None, None)
-        by_utility = {utility: float(paid.mean()) for utility, paid in run.by_utility.items()}
         return cls(
-            name,
-            getattr(policy, "method", "your own policy"),
-            *_mean_and_error(returns),
-            *(saving, saving - margin, saving + margin),
-            *(float(worst[-1]), float(worst.mean())),
-            *failures,
-            by_utility,
-            returns,
-            policy,
+            name=name,
+            description=getattr(policy, "method", "your own policy"),
+            mean_return=run.mean_return,
+            standard_error=_mean_and_error(returns)[1],
+            saving=saving,
+            saving_low=saving - margin,
+            saving_high=saving + margin,
+            percentile_5=float(worst[-1]),
+            tail_mean=float(worst.mean()),
+            failures=failures[0],
+            failures_standard_error=failures[1],
+            by_utility={utility: float(paid.mean()) for utility, paid in run.by_utility.items()},
+            returns=returns,
+            policy=policy,
         )
 
     def figures(self) -> dict[str, Any]:
@@ -123,7 +127,7 @@ class Comparison(Records):
         low, high = sorted((abs(low), abs(high)))
         verb = "saves" if rival.saving > 0 else "loses"
         interval = f"95% interval {self.amount(low)} to {self.amount(high)}"
-        return f"Against {called}{',' * (',' in called)} {name} {verb} {self.amount(abs(rival.saving))} ({interval})."
+        return f"Against {called}, {name} {verb} {self.amount(abs(rival.saving))} ({interval})."
 
     def __repr__(self) -> str:
         return f"<Comparison of {len(self.scores)} policies: {' '.join(self.summary())}>"

@@ -81,7 +81,7 @@ class _Walk:
         return self.hits[-1]
 
     def cumulative(self, steps: int) -> Floats:
-        return np.minimum(np.cumsum(self.hits + [0.0] * (steps + 1 - len(self.hits))), 1.0)
+        return np.asarray(np.minimum(np.cumsum(self.hits + [0.0] * (steps + 1 - len(self.hits))), 1.0))
 
     def _arrive(self, vector: Floats, holds: Bools) -> None:
         self.hits.append(float(vector[holds].sum()))

@@ -58,7 +58,7 @@ class Tallies:
         self, model: Model, variables: Sequence[Variable], steps: int, from_step: int | None, episodes: int
     ) -> None:
         self.model, self.variables, self.from_step, self.last = model, variables, from_step, steps
-        self.tallies = [np.zeros((steps + 1, each.size), np.int64) for each in variables]
+        self.tallies: list[Ints] = [np.zeros((steps + 1, each.size), np.int64) for each in variables]
 
     def see(self, moment: Moment) -> Bools | None:
         model, case = self.model, true_case(self.model, moment.states, moment.readings)

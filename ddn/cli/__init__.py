@@ -4,10 +4,12 @@ from typing import Any
 
 import click
 
+from ddn.cli.compare import compare
 from ddn.cli.decide import decide
 from ddn.cli.draw import draw
 from ddn.cli.explain import explain, value_tests
 from ddn.cli.filter import filter_log
+from ddn.cli.forecast import forecast
 from ddn.cli.models import check, networks
 from ddn.cli.run import run
 from ddn.cli.sensitivity import sensitivity
@@ -34,7 +36,21 @@ class _Commands(click.Group):
 @click.group(
     "ddn",
     cls=_Commands,
-    commands=[run, filter_log, decide, explain, value_tests, sensitivity, worklist, solve, draw, check, networks],
+    commands=[
+        run,
+        filter_log,
+        decide,
+        explain,
+        value_tests,
+        forecast,
+        compare,
+        sensitivity,
+        worklist,
+        solve,
+        draw,
+        check,
+        networks,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="dynamic-decision-networks")

@@ -36,7 +36,7 @@ class Wear:
     jobs: tuple[Job, ...]
 
     def values(self, among: Bools) -> list[str]:
-        return [self.states[0].values[position] for position in np.flatnonzero(among)]
+        return [self.states[0].values[position] for position in np.flatnonzero(among).tolist()]
 
 
 def wear_in(model: Model) -> list[Wear]:
@@ -49,7 +49,7 @@ def wear_in(model: Model) -> list[Wear]:
         others = moves - sparse.diags_array(moves.diagonal())
         failed = (others.sum(axis=1) == 0) & (others.sum(axis=0) > 0)
         if failed.any():
-            found.append(wear_of(model, states[0], [states[0].values[k] for k in np.flatnonzero(failed)]))
+            found.append(wear_of(model, states[0], [states[0].values[k] for k in np.flatnonzero(failed).tolist()]))
     return sorted(found, key=lambda wear: -_stake(model, wear.states[0]))
 
 

@@ -63,9 +63,10 @@ class Plot:
         """A line of small print above the picture."""
         self.axes.set_title(text, loc="left", **literal(color=style.MUTED, fontsize=FONT_SIZE - 1))
 
-    def legend(self, entries: list[tuple[Artist, str]]) -> None:
+    def legend(self, entries: list[tuple[Artist, str]], axes: Axes | None = None) -> None:
         handles, labels = zip(*entries, strict=True)
         # Labels are set afterwards, because a legend drops those that begin with an underscore.
-        legend = self.axes.legend(handles, [" "] * len(labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        axes = axes or self.axes
+        legend = axes.legend(handles, [" "] * len(labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         for text, words in zip(legend.get_texts(), labels, strict=True):
             text.set(text=words, **literal())

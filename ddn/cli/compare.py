@@ -1,0 +1,114 @@
+"""ddn compare"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
+from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.cli.own_policies import own_policies
+
+if TYPE_CHECKING:
+    from ddn.analysis.comparison import Comparison
+
+
+@click.command(short_help="Say what the planner saves against the usual rules.")
+@takes_model
+@click.argument("log", required=False)
+@click.option(
+    "--with",
+    "own",
+    multiple=True,
+    metavar="FILE.py:NAME|FILE",
+    help="Add your own policy: NAME in a Python file, which is run, or a file from `ddn solve -o`. Repeatable.",
+)
+@click.option(
+    "--policies",
+    metavar="NAME,NAME",
+    help="Savings are the first one's.  [default: planner, run_to_failure, calendar, threshold, myopic, qmdp, default]",
+)
+@click.option(
+    "--failure",
+    multiple=True,
+    metavar="VARIABLE=VALUE",
+    help="The event to count.  [default: the costliest value that the default decisions never leave]",
+)
+@click.option("--steps", type=click.IntRange(1), help="[default: the horizon, or 99% of the discounted future]")
+@click.option("--episodes", type=click.IntRange(2), help="For each policy.  [default: up to 4000, by the model's size]")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--plot", metavar="FILE", help="Draw the comparison (.svg, .png or .pdf).")
+@click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the episodes on this Dask cluster.")
+@unit_option
+@json_option
+def compare(
+    network: ddn.DynamicDecisionNetwork,
+    log: str | None,
+    own: tuple[str, ...],
+    policies: str | None,
+    failure: tuple[str, ...],
+    plot: str | None,
+    unit: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Simulate policies on MODEL with the same luck, from the start or from the end of LOG."""
+    from ddn.analysis.comparing import STANDARD
+
+    check_output(plot, log, *own)
+    history, extra = one_log(network, log, unit), own_policies(network, own)
+    names = STANDARD if policies is None else [name.strip() for name in policies.split(",") if name.strip()]
+    with progress("comparing") as show:
+        belief = None if history is None else ddn.Filter(network).run(history).belief
+        result = ddn.compare(network, names, belief, extra=extra, failure=failure or None, progress=show, **options)
+        if plot:
+            ddn.draw_comparison(result).save(plot)
+    if as_json:
+        settings = ("failure", "steps", "episodes", "seed", "discount", "uncovered", "left_out")
+        print_json(
+            {"reference": result.reference.name, "policies": [s.figures() for s in (result.reference, *result.rivals)]}
+            | {key: getattr(result, key) for key in settings}
+            | {"absent_columns": [] if history is None else list(history.absent)}
+        )
+        return
+    for line in result.summary():
+        say(line, bold=True)
+    say()
+    _print_scores(result)
+    say()
+    _print_notes(result)
+    if history is not None:
+        note_absent(history)
+
+
+def _print_scores(result: Comparison) -> None:
+    scores, amount = [result.reference, *result.rivals], result.amount
+    columns = {
+        "policy": [each.name for each in scores],
+        "return": [amount(each.mean_return) for each in scores],
+        "saving": ["", *(amount(each.saving) for each in scores[1:])],
+        "95% interval": ["", *(f"{amount(each.saving_low)} to {amount(each.saving_high)}" for each in scores[1:])],
+        "worst 5%": [amount(each.tail_mean) for each in scores],
+    }
+    if result.failure:
+        columns["failures"] = [f"{each.failures:,.2f}" for each in scores]
+    print_table(list(columns), zip(*columns.values(), strict=True), right=range(1, len(columns)))
+    if len(utilities := result.reference.by_utility) > 1:
+        say()
+        rows = [[name, *(amount(each.by_utility[name]) for each in scores)] for name in utilities]
+        print_table(["return from", *columns["policy"]], rows, right=range(1, len(scores) + 1))
+
+
+def _print_notes(result: Comparison) -> None:
+    width = max(map(len, [*result.scores, *result.left_out]))
+    for score in (result.reference, *result.rivals):
+        say(f"{score.name:{width}}  {score.description}")
+    for name, reason in result.left_out.items():
+        say(f"{name:{width}}  left out: {reason}")
+    say()
+    say(result.basis())
+    if result.failure:
+        say(f"Failures are the times in an episode that {result.failure} sets in; --failure names another event.")

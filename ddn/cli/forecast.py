@@ -1,0 +1,104 @@
+"""ddn forecast"""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
+from ddn.cli.output import note_absent, print_json, print_table, progress, say
+
+if TYPE_CHECKING:
+    from ddn.analysis.forecasting import Forecast
+    from ddn.analysis.predictions import Prediction
+
+MOST_ROWS = 12
+
+
+@click.command(short_help="Say how long it is until an event.")
+@takes_model
+@click.argument("log", required=False)
+@click.option(
+    "--event",
+    multiple=True,
+    required=True,
+    metavar="VARIABLE=VALUE",
+    help="Such as bearing=failed, bearing=worn,failed or working=..47. Repeat it for conditions that hold together.",
+)
+@click.option("--steps", type=click.IntRange(0), help="How far to list.  [default: until it is 90% likely, 20 to 200]")
+@click.option("--policy", metavar="NAME_OR_FILE", help="Decide as in `ddn run`.  [default: the default decisions]")
+@click.option("--predict", multiple=True, metavar="VARIABLE", help="Show this state, count or sensor. Repeatable.")
+@click.option("--episodes", type=click.IntRange(2), help="Where it is simulated.  [default: by the model's size]")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--plot", metavar="FILE", help="Draw the forecast (.svg, .png or .pdf).")
+@click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the episodes on this Dask cluster.")
+@unit_option
+@json_option
+def forecast(
+    network: ddn.DynamicDecisionNetwork,
+    log: str | None,
+    event: tuple[str, ...],
+    policy: str | None,
+    predict: tuple[str, ...],
+    plot: str | None,
+    unit: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Say when an event first holds in MODEL, counting from the end of LOG, and predict states and readings."""
+    check_output(plot, log, policy)
+    history = one_log(network, log, unit)
+    with progress("forecasting") as show:
+        belief = None if history is None else ddn.Filter(network).run(history).belief
+        chosen = chosen_policy(network, policy, None, None)
+        result = ddn.forecast(network, event, belief, policy=chosen, predict=predict or None, progress=show, **options)
+        if plot:
+            ddn.draw_forecast(result).save(plot)
+    if as_json:
+        print_json(
+            {each.name: getattr(result, each.name) for each in fields(result)}
+            | {"predictions": {name: _as_json(each) for name, each in result.predictions.items()}}
+            | {"steps": result.steps, "absent_columns": [] if history is None else list(history.absent)}
+        )
+        return
+    headline, *details, accuracy = result.summary()
+    say(headline, bold=True)
+    for line in details:
+        say(line)
+    say()
+    _print_steps(result, list(result.predictions.values())[: None if predict else 1])
+    say()
+    say(accuracy)
+    if history is not None:
+        note_absent(history)
+
+
+def _as_json(prediction: Prediction) -> dict[str, Any]:
+    errors = prediction.standard_errors
+    return {
+        "values": list(prediction.values),
+        "first_step": prediction.first_step,
+        "probabilities": prediction.probabilities.tolist(),
+        "standard_errors": None if errors is None else errors.tolist(),
+    }
+
+
+def _print_steps(result: Forecast, predictions: list[Prediction]) -> None:
+    from ddn.inference.belief import likeliest
+
+    strides = (first * 10**power for power in range(6) for first in (1, 2, 5))
+    stride = next(each for each in strides if result.steps <= each * MOST_ROWS)
+    steps = sorted({*range(0, result.steps, stride), min(1, result.steps), result.steps})
+    columns = {"steps from now": [f"{step:,}" for step in steps]}
+    columns["happened by then"] = [f"{result.probability_by_step[step]:.1%}" for step in steps]
+    if result.standard_errors:
+        columns["±"] = [f"{result.standard_errors[step]:.1%}" for step in steps]
+    figures = range(len(columns))
+    for each in predictions:
+        heading = f"{each.name} then{' (simulated)' * (each.standard_errors is not None and result.exact)}"
+        columns[heading] = [likeliest(each[step], most=3, digits=2) if step in each.steps else "" for step in steps]
+    print_table(list(columns), zip(*columns.values(), strict=True), right=figures)

@@ -1,0 +1,66 @@
+"""When an event comes, and how the state shifts on the way."""
+
+import textwrap
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ddn.analysis.forecasting import Forecast
+from ddn.analysis.predictions import Prediction
+from ddn.errors import DDNError
+from ddn.render import style
+from ddn.render.labels import ACTION_COLOURS, figure, plain
+from ddn.render.plot import Plot, literal
+
+
+def draw_forecast(forecast: Forecast) -> Plot:
+    """The chance that the event has come by each step, above the first predicted variable if it has few values."""
+    if not isinstance(forecast, Forecast):
+        raise DDNError("a forecast is drawn from what `forecast` returns")
+    first = next(iter(forecast.predictions.values()), None)
+    below = first if first and len(first.values) <= len(ACTION_COLOURS) and len(first.steps) > 1 else None
+    plot = Plot(6.4, 4.4 if below else 3.2)
+    axes, chances = plot.axes, np.array(forecast.probability_by_step)
+    steps = np.arange(len(chances))
+    (line,) = axes.plot(
+        steps, chances, color=style.ACCENT, linewidth=2, marker="o" * (len(steps) <= 25), markersize=3.5
+    )
+    entries: list[tuple[Artist, str]] = [(line, "\n".join(textwrap.wrap(plain(forecast.event), 24)))]
+    if forecast.standard_errors:
+        margins = 1.96 * np.array(forecast.standard_errors)
+        band = axes.fill_between(
+            steps, chances - margins, chances + margins, color=style.ACCENT, alpha=0.2, linewidth=0
+        )
+        entries.append((band, "95% interval"))
+    for level, step in forecast.quantiles.items():
+        if level in (0.1, 0.5, 0.9) and step and step <= forecast.steps:
+            axes.plot([step, step], [0, chances[step]], color=style.MUTED, linewidth=0.7, linestyle=":")
+            words, side = f"{level:.0%} by step {step:,}", -1 if step > 0.75 * forecast.steps else 1
+            place = {"xytext": (6 * side, -7 * side), "textcoords": "offset points", "va": "center"}
+            axes.annotate(words, (step, chances[step]), ha="left" if side > 0 else "right", **literal(**place))
+    if forecast.mean_steps and forecast.mean_steps <= forecast.steps:
+        (mean,) = axes.plot(forecast.mean_steps, 0, "^", color=style.INK, markersize=6, clip_on=False, zorder=3)
+        entries.append((mean, f"mean: {figure(forecast.mean_steps, 3)} steps"))
+    axes.set(xlim=(0, max(forecast.steps, 1)), ylim=(0, 1.02 if chances[-1] > 0.2 or not chances[-1] else None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color=style.FAINT, linewidth=0.5)
+    plot.label_axes("" if below else "steps from now", "chance that it has happened")
+    plot.legend(entries)
+    plot.note(f"Under {plain(forecast.policy)}; {'exact' if forecast.exact else 'approximate'}")
+    if below:
+        grid = plot.figure.add_gridspec(2, 1, height_ratios=(5, 2))
+        axes.set_subplotspec(grid[0])
+        axes.tick_params(labelbottom=False)
+        _stack(plot, plot.add_axes(grid[1], sharex=axes), below)
+    return plot
+
+
+def _stack(plot: Plot, axes: Axes, prediction: Prediction) -> None:
+    layers = axes.stackplot(prediction.steps, prediction.probabilities.T, colors=ACTION_COLOURS, alpha=0.85)
+    axes.set_ylim(0, 1)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    plot.label_axes("steps from now", plain(prediction.name), axes)
+    plot.legend([(layer, plain(value)) for layer, value in zip(layers, prediction.values, strict=True)][::-1], axes)
