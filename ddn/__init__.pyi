@@ -48,6 +48,7 @@ from .render.network_diagram import draw as draw
 from .render.plan_diagram import draw_plan as draw_plan
 from .render.policy_diagram import draw_policy as draw_policy
 from .render.reason_plots import draw_reasons as draw_reasons
+from .render.report_page import report as report
 from .render.transition_diagram import draw_transitions as draw_transitions
 from .simulation.policy import Policy as Policy
 from .simulation.policy import Situation as Situation

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ddn.analysis.standing import RUNNING, default_action, delay_cost, status_of
+from ddn.analysis.suspects import Suspect, Suspects
 from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, located
 from ddn.inference.belief import Belief
@@ -38,7 +39,7 @@ class WorkItem:
     unit: str | None
     step: int
     status: str  # "running", "ended" or "at the horizon"
-    faults: Sequence[Any]
+    faults: Sequence[Suspect]
     action: dict[str, str] | None = None
     value: float | None = None
     delay_cost: float | None = None
@@ -83,7 +84,7 @@ def work_list(
         raise DDNError("this policy puts no value on actions, so it cannot rank units; use a solution or a planner")
     tracker, valuer, items = Filter(model), _Valuer(planner), list[WorkItem]()
     size, beliefs_exact = int(np.clip(_CELLS_AT_ONCE // tracker.cells, 1, None)), True
-    done = 0.0
+    suspects, done = Suspects(tracker), 0.0
 
     def advance(units: float) -> None:
         nonlocal done
@@ -105,7 +106,7 @@ def work_list(
             advance(1)
         advance(len(batch) - len(running))
         items += [
-            WorkItem(log.unit, belief.step, statuses[k], [], *verdicts.get(k, ()))
+            WorkItem(log.unit, belief.step, statuses[k], suspects.at(belief, MOST_FAULTS), *verdicts.get(k, ()))
             for k, (log, belief) in enumerate(zip(batch, beliefs, strict=True))
         ]
     items.sort(key=_urgency)

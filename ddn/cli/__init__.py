@@ -11,6 +11,7 @@ from ddn.cli.explain import explain, value_tests
 from ddn.cli.filter import filter_log
 from ddn.cli.forecast import forecast
 from ddn.cli.models import check, networks
+from ddn.cli.report import report
 from ddn.cli.run import run
 from ddn.cli.sensitivity import sensitivity
 from ddn.cli.solve import solve
@@ -46,6 +47,7 @@ class _Commands(click.Group):
         compare,
         sensitivity,
         worklist,
+        report,
         solve,
         draw,
         check,

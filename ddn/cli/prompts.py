@@ -48,6 +48,7 @@ def converse(agent: ddn.LiveAgent) -> None:
 def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     """Returns the advised action, if there is one."""
     from ddn.analysis.standing import delay_cost
+    from ddn.analysis.suspects import Suspects
     from ddn.analysis.wording import action_words, rounded
 
     belief = agent.belief
@@ -56,7 +57,8 @@ def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     if len(belief) <= _MOST_BELIEF_LINES:
         print_belief(belief)
     else:
-        print_belief({name: belief[name] for name in _most_telling(agent)})
+        faults = Suspects(agent.filter).at(belief, _MOST_BELIEF_LINES // 2)
+        say(f"  likeliest faults: {listed(map(str, faults)) or 'none'}")
     try:
         with progress("planning"):
             advice = agent.decide()
@@ -68,10 +70,6 @@ def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     say(f"Do: {action_words(agent.model, advice.action)}", bold=True)
     say(f"  value {rounded(advice.value)}{delay} ({'exact' if advice.exact else 'approximate'})")
     return advice.action
-
-
-def _most_telling(agent: ddn.LiveAgent) -> list[str]:
-    return list(agent.belief)[:_MOST_BELIEF_LINES]
 
 
 def _ask_start(agent: ddn.LiveAgent) -> None:

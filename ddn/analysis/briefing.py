@@ -1,0 +1,99 @@
+"""All that a report says about one unit. An answer that does not apply is left out, with the reason."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ddn.analysis.comparing import STANDARD, compare
+from ddn.analysis.comparison import Comparison
+from ddn.analysis.events import Event, EventLike
+from ddn.analysis.explanation import Explanation, explain
+from ddn.analysis.forecasting import Forecast, forecast
+from ddn.analysis.sampling_effort import check_whole
+from ddn.analysis.standing import RUNNING, default_action, status_of
+from ddn.analysis.suspects import Suspect, Suspects
+from ddn.errors import DDNError
+from ddn.inference.belief import Belief
+from ddn.inference.filter import Filter
+from ddn.inference.filtered import FilteredLog
+from ddn.inference.log import Log
+from ddn.model.factored import Compilable, Model
+from ddn.planning.choosing import PolicyLike, policy_for
+from ddn.planning.planner import Planner
+from ddn.planning.wear import wear_in
+from ddn.simulation.simulator import MOST_EPISODES
+
+T = TypeVar("T")
+
+_MOST_FAULTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Briefing:
+    model: Model
+    belief: Belief
+    filtered: FilteredLog | None
+    faults: list[Suspect]
+    explanation: Explanation | None
+    forecast: Forecast | None
+    comparison: Comparison | None
+    left_out: dict[str, str]  # by "advice", "forecast" or "comparison"
+
+
+def brief(
+    network: Compilable,
+    log: Log | None,
+    event: EventLike | None,
+    policy: PolicyLike | None,
+    episodes: int | None,
+    seed: int,
+    progress: Callable[[str], None],
+) -> Briefing:
+    # A mistake in what was asked for is an error, and must not pass for a section that does not apply.
+    model = network.compile()
+    check_whole("episodes", episodes, 2, MOST_EPISODES)
+    check_whole("seed", seed, 0, 2**63)
+    if event is not None:
+        Event.of(model, event)
+    planner = None if policy is None else policy_for(model, policy)
+    if planner is not None and not isinstance(planner, Planner):
+        raise DDNError("this policy puts no value on actions, so it cannot advise; use a solution or a planner")
+    tracker = Filter(model)
+    filtered = None if log is None else tracker.run(log)
+    belief = tracker.start() if filtered is None else filtered.belief
+    status, left_out = status_of(belief), dict[str, str]()
+
+    def section(name: str, answer: Callable[[], T]) -> T | None:
+        progress(name)
+        try:
+            if status != RUNNING:
+                raise DDNError(f"no decision is left (status: {status})")
+            return answer()
+        except DDNError as error:
+            left_out[name] = str(error)
+            return None
+
+    def forecasted() -> Forecast:
+        follow = None if default_action(model) is not None else planner or "lookahead"
+        watched = _likely_event(model) if event is None else event
+        return forecast(model, watched, belief, policy=follow, predict=(), episodes=episodes, seed=seed)
+
+    entrants = {name: name for name in STANDARD} | ({} if planner is None else {STANDARD[0]: planner})
+    start = None if log is None else belief
+    return Briefing(
+        model,
+        belief,
+        filtered,
+        Suspects(tracker).at(belief, _MOST_FAULTS),
+        section("advice", lambda: explain(model, belief, policy=planner, episodes=episodes, seed=seed)),
+        section("forecast", forecasted),
+        section("comparison", lambda: compare(model, entrants, start, episodes=episodes, seed=seed)),
+        left_out,
+    )
+
+
+def _likely_event(model: Model) -> EventLike:
+    """The failure that a comparison counts."""
+    for wear in wear_in(model):
+        return {wear.name: wear.values(wear.failed)}
+    raise DDNError("nothing in this model fails for good when left alone; name an event to forecast (--event)")

@@ -1,0 +1,134 @@
+"""One self-contained page for a manager."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from ddn.analysis.briefing import Briefing, brief
+from ddn.analysis.events import EventLike
+from ddn.analysis.standing import default_action, delay_cost
+from ddn.errors import DDNError, TooLargeError
+from ddn.files import PathLike, replacing
+from ddn.inference.log import Log
+from ddn.model.factored import Compilable
+from ddn.planning.choosing import PolicyLike
+from ddn.render import style
+from ddn.render.comparison_plot import draw_comparison
+from ddn.render.diagram import Diagram
+from ddn.render.forecast_plot import draw_forecast
+from ddn.render.inline_svg import inline_svg
+from ddn.render.labels import figure, percent
+from ddn.render.network_diagram import draw
+from ddn.render.plot import Plot
+from ddn.render.reason_plots import draw_reasons
+from ddn.render.timeline_plot import MOST_ROWS, draw_timeline
+
+_MOST_BANDS = 4
+_POLICY_NAMES = {
+    "planner": "Follow the advice",
+    "run_to_failure": "Run to failure",
+    "calendar": "Best fixed schedule",
+    "threshold": "Best risk threshold",
+    "myopic": "Look one step ahead",
+    "qmdp": "Plan as if all will be seen",
+    "default": "Always the defaults",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """`findings` holds the figures behind the page, and `left_out` says why any section is missing."""
+
+    html: str = field(repr=False)
+    findings: Briefing = field(repr=False)
+    left_out: dict[str, str]
+
+    def save(self, path: PathLike) -> None:
+        check_name(path)
+        with replacing(path) as scratch:
+            scratch.write_text(self.html, encoding="utf-8", errors="replace")
+
+
+def check_name(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise DDNError(f"cannot write {path}: a report's name ends in .html; for a PDF, print it from a browser")
+
+
+def report(
+    network: Compilable,
+    log: Log | None = None,
+    *,
+    event: EventLike | None = None,
+    policy: PolicyLike | None = None,
+    title: str | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    progress: Callable[[str], None] = lambda section: None,
+) -> Report:
+    """The advice after `log` and its reasons, then the diagram, the belief timeline, the forecast and the comparison.
+
+    `event` is what to forecast: by default, the costliest failure that the default decisions never undo.
+    """
+    findings = brief(network, log, event, policy, episodes, seed, progress)
+    progress("pictures")
+    model, explanation, left_out = findings.model, findings.explanation, dict(findings.left_out)
+    pictures = _pictures(findings, left_out)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ddn.render", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": figure, "percent": percent, "sentence": _sentence, "policy": _policy_name}
+    html = environment.get_template("report.html.jinja").render(
+        vars(findings),
+        left_out=left_out,
+        pictures=pictures,
+        title=title or (model.name if log is None or log.unit is None else f"{model.name}, unit {log.unit}"),
+        log=log,
+        log_name=Path(log.source).name if log else "",
+        defaults=default_action(model) or {},
+        delay=explanation and delay_cost(model, explanation.advice),
+        infinity=math.inf,
+        most_rows=MOST_ROWS,
+        style=style,
+    )
+    return Report(html, findings, left_out)
+
+
+def _pictures(findings: Briefing, left_out: dict[str, str]) -> dict[str, Markup]:
+    """Also notes in `left_out` why there is no diagram or timeline."""
+    model, explanation = findings.model, findings.explanation
+    drawn: dict[str, Plot | Diagram] = {}
+    if explanation and explanation.runner_up:
+        drawn["reasons"] = draw_reasons(explanation)
+    try:
+        drawn["diagram"] = draw(model, information=False)
+    except TooLargeError:
+        left_out["diagram"] = "the model has too many variables to draw on a page"
+    if findings.filtered:
+        doubted = [each.variable for each in findings.faults]
+        names = [each.name for each in model.hidden or model.states]
+        shown = list(dict.fromkeys([*doubted, *names]))[:_MOST_BANDS]
+        drawn["timeline"] = draw_timeline(findings.filtered, [name for name in names if name in shown])
+    else:
+        left_out["timeline"] = "there is no log of past steps, so this report is about the start"
+    if findings.forecast and findings.forecast.mean_steps != 0:
+        drawn["forecast"] = draw_forecast(findings.forecast)
+    if findings.comparison and findings.comparison.rivals:
+        drawn["comparison"] = draw_comparison(findings.comparison)
+    # Markup is safe here: every text in a picture has been through an XML writer.
+    return {name: Markup(inline_svg(each._repr_svg_(), name, f"Picture: {name}")) for name, each in drawn.items()}
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:].removesuffix(".") + "."
+
+
+def _policy_name(name: str) -> str:
+    return _POLICY_NAMES.get(name, name)
