@@ -96,6 +96,8 @@ def simulate(
     """
     model = network.compile()
     chosen = policy_for(model, policy)
+    if steps is None and (end := getattr(chosen, "end", None)) and end > (first := belief.step if belief else 0):
+        steps = end - first  # a policy solved for a shorter horizon than the model's
     return run_episodes(
         model,
         chosen,

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Floats, Ints, grouped
 from ddn.model.factored import Model
 from ddn.planning.mdp.bellman import Bellman
 from ddn.planning.mdp.solution import MDPSolution
@@ -141,15 +141,18 @@ class VectorPolicy(VectorPlanner):
         return stored or self._blind_sets[place]
 
     def quick_actions(self, states: Ints, beliefs: Floats, step: int) -> Ints:
-        """Where looking ahead is dear, the best vector's own action, which the lower bound speaks of."""
-        place, located = self.space.locate(states, beliefs, step)
-        stored, branching = self._stored_at(place), self.space.branching(place)
-        if stored is None or stored.count * branching.width < _DEAR_LOOKAHEAD:
-            return super().quick_actions(states, beliefs, step)
-        actions = stored.actions[stored.best(located, self._effort)]
-        unfit = ~np.isin(actions, branching.actions)
-        if unfit.any():
-            actions[unfit] = super().quick_actions(states, beliefs[unfit], step)
+        """Where looking ahead is dear, the best vector's own action, which the lower bound speaks of. That needs
+        the vectors of the region that the belief came through: no others were made with it in mind."""
+        actions = np.full(len(beliefs), -1)
+        for region, rows in grouped(self.space.homes(states, beliefs)):
+            inside = np.isin(states, self.space.states[region]) if region >= 0 else np.ones(len(states), bool)
+            own_states, own_beliefs = states[inside], beliefs[rows][:, inside]
+            place, located = self.space.locate(own_states, own_beliefs, step)
+            stored, branching = self._stored_at(place), self.space.branching(place)
+            if place.region == region and stored and stored.count * branching.width > _DEAR_LOOKAHEAD:
+                actions[rows] = stored.actions[stored.best(located, self._effort)]
+            if (undecided := ~np.isin(actions[rows], branching.actions)).any():
+                actions[rows[undecided]] = super().quick_actions(own_states, own_beliefs[undecided], step)
         return actions
 
     def _stored_at(self, place: Place) -> VectorSet | None:

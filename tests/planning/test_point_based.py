@@ -165,8 +165,24 @@ def test_every_public_bracket_overlaps_sarsops(public_data):
 
 
 @pytest.mark.parametrize("name", ["4x3.95.POMDP", "hallway.POMDP", "TagAvoid.pomdp", "RockSample_7_8.pomdpx"])
-def test_a_public_policy_earns_its_lower_bound(public_data, name):
+def test_a_public_policy_earns_its_lower_bound_with_lookahead_and_without(public_data, name, monkeypatch):
     network = ddn.load(next((public_data / "models").glob(f"*/{name}")))
     solution = ddn.solve(network, work=0.7)
-    run = ddn.simulate(network, solution, steps=120, episodes=400)
-    assert solution.lower - 4 * run.standard_error <= run.mean_return <= solution.upper + 4 * run.standard_error
+    for dear in (0, np.inf):
+        monkeypatch.setattr("ddn.planning.policies._DEAR_LOOKAHEAD", dear)
+        run = ddn.simulate(network, solution, steps=100, episodes=200)
+        assert solution.lower - 4 * run.standard_error <= run.mean_return <= solution.upper + 4 * run.standard_error
+
+
+def test_vectors_made_for_the_start_are_not_used_after_a_revealing_reading(monkeypatch):
+    monkeypatch.setattr("ddn.planning.policies._DEAR_LOOKAHEAD", 0)
+    stay, told = np.eye(3), np.eye(3)
+    rewards = np.column_stack([np.zeros(3), 11 * np.eye(3) - 10])
+    network = ddn.network_from_tabular(ddn.pomdp_from_arrays([stay] * 4, [told] * 4, rewards, 0.5))
+    run = ddn.simulate(network, ddn.solve(network), steps=40, episodes=30)
+    assert run.returns == pytest.approx(1.0)  # wait once, then name the state for ever: 1/2 + 1/4 + ...
+
+
+def test_a_policy_for_a_short_horizon_is_run_for_that_long():
+    tiger = ddn.load("tiger")
+    assert ddn.simulate(tiger, ddn.solve(tiger, horizon=3)).steps == 3

@@ -173,6 +173,16 @@ class BeliefSpace:
             self.states.append(states)
         return self._extra[key]
 
+    def homes(self, states: Ints, beliefs: Floats) -> Ints:
+        """For (n, states) beliefs, the only region that a percept can have led each to; -1 if none or several."""
+        _, position, region, _ = _cells([self._membership], states)
+        if len(position) == len(states) and (region == region[0]).all():
+            return np.full(len(beliefs), region[0])
+        regions, column = np.unique(region, return_inverse=True)
+        members = sparse.csr_array((np.ones(len(column)), (position, column)), (len(states), len(regions)))
+        holds = (beliefs > 0) @ members == np.count_nonzero(beliefs, axis=1)[:, None]
+        return np.where(holds.sum(axis=1) == 1, holds @ regions, -1)
+
     def locate(self, states: Ints, beliefs: Floats, step: int) -> tuple[Place, Floats]:
         """Restate (n, states) beliefs over some ascending states as beliefs over a region."""
         region = self.region_holding(states)

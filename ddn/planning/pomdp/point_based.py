@@ -25,7 +25,7 @@ MOST_STORED_NUMBERS = 250_000_000
 _MOST_RUNS = 16
 _CELLS_A_ROUND = 200_000
 _FIRST_ROUNDS = 4
-_LEAST_WORK = 0.15
+_PATIENCE = 5.0
 _DEEPEST_RUN = 200
 _LOOP_BELIEFS = 64
 # Raising the lower bound improves the policy, while lowering the upper one only proves it.
@@ -107,7 +107,9 @@ class PointBasedSolver:
                 report(low, high)
             scale = max(abs(low), abs(high), 1e-3 * first_gap)
             target = precision or scale * (1e-5 if self.space.end is None else 1e-9)
-            settled = not prove and self.effort.spent > _LEAST_WORK and self._recent_rise() < 1e-4 * scale
+            # A pause in the rise means little while much of the gap is still open.
+            patient = self.effort.spent * first_gap <= _PATIENCE * (high - low)
+            settled = not prove and not patient and self._recent_rise() < 1e-4 * first_gap
             if reason := self._reason(high - low <= target, settled):
                 return reason
             self.lower.least_gain = target * max(1 - self.space.discount, 1 / self._depth) / 20
