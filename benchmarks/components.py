@@ -1,4 +1,4 @@
-"""Scores the planner by decomposition beside published results: `python -m benchmarks.components DATA`.
+"""Scores the planner by decomposition beside published results: `python -m benchmarks.components [DATA]`.
 
 DATA is the folder that holds `kofn_finite` and `imp_marl_kofn`. Each setting is built as a network, solved, and
 scored on seeds that planning never sees, by its paper's own rule. `--baselines` scores fixed rules in place of the
@@ -10,13 +10,17 @@ import os
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import argparse
+import functools
 import json
 import time
+import timeit
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 
 import ddn
+from ddn.planning.choosing import default_planner
 
 WAIT, INSPECT, REPAIR = range(3)
 JOB = {"job": {"options": ["wait", "inspect", "repair"], "default": "wait"}}
@@ -230,10 +234,26 @@ def run_fatigue(folder, arguments):
         print(f"| {variant} | {problem.n} | {' | '.join(cells)} | {published} | {seconds:.0f} |", flush=True)
 
 
+def run_scaling():
+    print("\n| turbines | planning, s | a decision, ms | its peak memory, MB |\n|---|---|---|---|")
+    for turbines in (100, 300, 1000):
+        network = ddn.load("wind_farm", {"turbines": turbines})
+        began = time.process_time()
+        planner = default_planner(network.compile())
+        seconds, agent = time.process_time() - began, ddn.Agent(network, planner)
+        agent.follow(ddn.simulate(network, planner, steps=12).episodes[0].log)
+        decide = functools.partial(planner.advise, agent.belief)
+        each = min(timeit.repeat(decide, timer=time.process_time, number=1, repeat=5))
+        tracemalloc.start()
+        decide()
+        print(f"| {turbines} | {seconds:.1f} | {1000 * each:.0f} | {tracemalloc.get_traced_memory()[1] / 1e6:.1f} |")
+        tracemalloc.stop()
+
+
 def main():
     variants = ["uncorrelated", "uncorrelated-campaign", "correlated", "correlated-campaign"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, nargs="?", default=Path(__file__).parents[2] / "shared/data/benchmarks")
     parser.add_argument("--k", type=int, nargs="*", default=[1, 2, 3, 4, 5], help="settings of kofn_finite")
     parser.add_argument("--n", type=int, nargs="*", default=list(EPISODES), help="sizes of imp_marl_kofn")
     parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
@@ -242,7 +262,10 @@ def main():
     parser.add_argument("--episodes", type=float, default=1, help="a factor on the number of episodes")
     parser.add_argument("--seed", type=int, default=2024)
     parser.add_argument("--baselines", action="store_true")
+    parser.add_argument("--scaling", action="store_true", help="time a decision on ever larger wind farms instead")
     arguments = parser.parse_args()
+    if arguments.scaling:
+        return run_scaling()
     for name, run, chosen in (("kofn_finite", run_kofn, arguments.k), ("imp_marl_kofn", run_fatigue, arguments.n)):
         if not (arguments.data / name).is_dir():
             print(f"Skipped {name}: it is not in {arguments.data}.")

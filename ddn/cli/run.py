@@ -28,7 +28,8 @@ _ONLY_LIVE = ("journal", "history")
 @click.option(
     "--policy",
     metavar="NAME_OR_FILE",
-    help="lookahead (the default), search, qmdp, myopic, default, random, or a file from `ddn solve -o`.",
+    help="lookahead (the default), search, decomposition, tree_search, qmdp, myopic, default, random, "
+    "or a file from `ddn solve -o`.",
 )
 @click.option("--horizon", type=click.IntRange(1), help="Decide by exact lookahead over this many decisions.")
 @click.option("--time", type=float, metavar="SECONDS", help="Search this long before every decision.")

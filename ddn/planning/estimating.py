@@ -11,7 +11,7 @@ from ddn.simulation.policy import Situation
 from ddn.simulation.simulator import run_episodes
 
 _LONGEST_RUN = 300
-_FEWEST_EPISODES, _MOST_EPISODES = 8, 1000
+_FEWEST_EPISODES, _MOST_EPISODES = 5, 1000
 _SEED = 1_000_003  # not one that a user's own runs are likely to have
 
 
@@ -32,7 +32,7 @@ def simulated_value(planner: Planner, end: int | None, decisions: float) -> tupl
     """The mean return and its standard error, from about so many decisions. With no `end`, the steps past those
     that are simulated are taken to earn what the last half of them did."""
     model, discount = planner.model, planner.model.discount
-    steps = end or (min(math.ceil(4 / (1 - discount)), _LONGEST_RUN) if discount < 1 else _LONGEST_RUN)
+    steps = end or (min(math.ceil(3 / (1 - discount)), _LONGEST_RUN) if discount < 1 else _LONGEST_RUN)
     episodes = int(np.clip(decisions / steps, _FEWEST_EPISODES, _MOST_EPISODES))
     drawn, expected = np.zeros((2, episodes, steps))
     noting = _Expecting(planner, expected) if isinstance(planner, DecompositionPlanner) else None

@@ -11,7 +11,7 @@ from ddn.inference.belief import Belief
 from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.variables import NO_READING
-from ddn.planning.advice import Advice, Alternative, Branch, Plan
+from ddn.planning.advice import Advice, Alternative, Branch, Plan, check_step
 from ddn.simulation.policy import Policy, Situation
 
 MOST_PLAN_NODES = 5000
@@ -90,9 +90,7 @@ class FlatPlanner(ABC):
         return Advice(alternatives, self.method, bool(met), project)
 
     def check_step(self, step: int) -> None:
-        if self.end is not None and step >= self.end:
-            whose = "the model's horizon is" if self.end == self.model.horizon else "the policy was solved for"
-            raise DDNError(f"no decision is left: {step} have been taken, and {whose} {self.end}")
+        check_step(self.model, self.end, step)
 
     def _live(self, flat: Floats) -> tuple[Ints, Floats]:
         """A decision is asked for, so the problem has not ended."""

@@ -68,6 +68,13 @@ class Choices:
     work: float  # inner iterations
 
 
+def sweep_work(outlook: Outlook) -> int:
+    """Inner iterations in one pass over the components."""
+    arcs, choices = outlook.system.couplings.arcs, 3 * max(each.values.shape[2] for each in outlook.repertoires)
+    convolving = len(arcs) * _LATER + np.isin(arcs[:, 2], outlook.risk_columns).sum() * outlook.spans
+    return outlook.system.size * int(3 * convolving + choices * len(outlook.risk_columns) * outlook.spans + 50)
+
+
 def choose_jointly(
     outlook: Outlook,
     caution: float,
@@ -78,7 +85,7 @@ def choose_jointly(
     fixed: Ints,
 ) -> Choices:
     """`rows` is (units, components), into the prospects, and `settings` is (units, chances of each setting).
-    Where `fixed` is not FREE, it gives a component's action."""
+    A row of `fixed` is FREE, or else gives every component's action."""
     timeline, couplings = outlook.system.timeline, outlook.system.couplings
     stage, following = timeline.stages[layer], timeline.layer(layer + 1)
     tables = np.empty((len(rows), couplings.cells, _LATER + outlook.spans))
@@ -88,7 +95,7 @@ def choose_jointly(
     tables[..., _LIMITS] = (settings > 0) @ couplings.barriers[stage] * (_BARRIER * largest)
     eagerness = prospects.eagerness[rows, :, outlook.homes]
     orders = np.argsort(eagerness[..., 0] - eagerness.max(axis=2), axis=1, kind="stable")
-    sweep = rows.shape[1] * (3 * len(couplings.arcs) * tables.shape[2] + prospects.forecasts[0].size + 50)
+    sweep = sweep_work(outlook)
     actions, totals, sweeps = _ascend.sized(len(rows) * 4 * sweep)(
         prospects.values,
         prospects.patterns,
@@ -139,6 +146,9 @@ def _ascend(
             for s in range(slots - _LATER):
                 held[i, risk_columns[risk], _LATER + s] = forecasts[row, action, plan, risk, s]
 
+    depths = np.full(columns, _LATER)  # only risks are forecast
+    for column in risk_columns:
+        depths[column] = slots
     for unit in range(units):
         best_total = -np.inf
         for eager in (False, True):
@@ -151,7 +161,7 @@ def _ascend(
                 hold(i, rows[unit, i], action, homes[i])
             if eager and not wanted:
                 break
-            for sweep in range(_MOST_SWEEPS + eager):
+            for sweep in range(_MOST_SWEEPS + eager if fixed[unit, 0] == FREE else 1):
                 sweeps += 1
                 greedy = changed = eager and sweep == 0
                 for cell in range(cells):
@@ -162,7 +172,7 @@ def _ascend(
                     here[:] = 0.0
                     for arc in range(len(arcs)):
                         cell, target, column = arcs[arc, 0], arcs[arc, 1], arcs[arc, 2]
-                        for s in range(slots):
+                        for s in range(depths[column]):
                             here[cell, s] += held[i, column, s] * then[target, s]
                 for origin in origins:
                     before[origin] = 1.0
@@ -172,7 +182,7 @@ def _ascend(
                     worths[:], moved[:] = 0.0, 0.0
                     for arc in range(len(arcs)):
                         cell, target, column = arcs[arc, 0], arcs[arc, 1], arcs[arc, 2]
-                        for s in range(slots):
+                        for s in range(depths[column]):
                             worths[column, s] += before[cell, s] * then[target, s]
                     best, best_action, best_plan = -np.inf, actions[i], plans[i]
                     for action in range(values.shape[1]):
@@ -199,7 +209,7 @@ def _ascend(
                     hold(i, row, best_action, best_plan)
                     for arc in range(len(arcs)):
                         cell, target, column = arcs[arc, 0], arcs[arc, 1], arcs[arc, 2]
-                        for s in range(slots):
+                        for s in range(depths[column]):
                             moved[target, s] += before[cell, s] * held[i, column, s]
                     before, moved = moved, before
                 if not changed:

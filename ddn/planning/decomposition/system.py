@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ddn.arrays import Floats, Ints
+from ddn.errors import TooLargeError
 from ddn.model.factored import Model
 from ddn.planning.decomposition.couplings import Couplings
 from ddn.planning.decomposition.dynamics import Dynamics
@@ -18,6 +19,8 @@ NODE_LAYERS = 60_000  # nodes times layers, for all kinds together
 MOST_NODES = 3000
 FEWEST_NODES = 40
 MOST_TEAMS = 8
+MOST_PLAN_BYTES = 2 * 2**30
+_BYTES_PER_FORECAST = 280  # for one column, at one node in one layer, over all of its plans
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,11 @@ class System:
         self.couplings = Couplings(self.structure, timeline)
         self.size, random = len(components), np.random.default_rng(0)
         self._nodes = each = max(min(NODE_LAYERS // timeline.layers, MOST_NODES) // len(kinds), FEWEST_NODES)
-        self.graphs = []
+        self._check_size(each * len(kinds))
+        self.graphs: list[Graph] = []
         for kind, members in enumerate(kinds):
             dynamics = Dynamics(components[members[0]], timeline, self.couplings)
+            self._check_size(dynamics.contexts)
             self.graphs.append(
                 Graph(dynamics, timeline, *nodes[kind]) if nodes else Graph.explore(dynamics, timeline, each, random)
             )
@@ -57,6 +62,14 @@ class System:
         self.squad_of = np.empty(self.size, int)
         for number, squad in enumerate(self.squads):
             self.squad_of[squad.members] = number
+
+    def _check_size(self, nodes: int) -> None:
+        columns = np.count_nonzero(self.couplings.is_risk[self.couplings.of_column])
+        if nodes * self.timeline.layers * (columns + 0.5) * _BYTES_PER_FORECAST > MOST_PLAN_BYTES:
+            raise TooLargeError(
+                f"plans for {len(self.structure.kinds):,} kinds of component over {self.timeline.layers:,} steps would "
+                f"take over {MOST_PLAN_BYTES // 2**30} GB; make more components alike, or shorten the horizon"
+            )
 
     def along(self, plans: Sequence[Ints], random: np.random.Generator) -> "System":
         """The same system, with each kind's nodes moved to where some of its plans lead."""

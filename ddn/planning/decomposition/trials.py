@@ -8,10 +8,10 @@ from scipy import sparse
 from ddn.arrays import Floats, Ints, Sparse
 from ddn.model.table import Table
 from ddn.planning.decomposition.graph import Graph, Step
-from ddn.planning.decomposition.joint import FREE, Prospects, choose_jointly
+from ddn.planning.decomposition.joint import FREE, Prospects, choose_jointly, sweep_work
 from ddn.planning.decomposition.outlook import Outlook
 from ddn.planning.decomposition.system import System
-from ddn.planning.pomdp.effort import CALL, Effort
+from ddn.planning.pomdp.effort import CALL, CELL, Effort
 
 _LONGEST_TRIAL = 150
 
@@ -44,6 +44,9 @@ class Trials:
         self._calls = 60 + 200 * len(system.graphs)
         self.overhead = self.steps * self._calls * CALL  # the work of a trial with no episodes
         self._draws: dict[int, _Draw] = {}
+
+    def usual_work(self, outlook: Outlook, episodes: int) -> float:
+        return self.overhead + episodes * self.steps * 3 * sweep_work(outlook) * CELL
 
     def returns(self, outlook: Outlook, caution: float, episodes: int, seed: int, effort: Effort) -> Floats | None:
         """(episodes,), with the same luck for the same seed; None if the time ran out."""

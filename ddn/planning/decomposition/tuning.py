@@ -49,7 +49,9 @@ def plan_by_decomposition(
         pricer = Pricer(_refined(pricer, markets, random), effort, dials.set_up, dials.limit)
         markets = pricer.search(_PRICING_SHARE * work, random, [each.answered for each in markets])[:_MOST_RIVALS]
     outlook, dials = _tuned(pricer, markets, dials, random)
-    return DecompositionPlanner(outlook, dials.caution), effort.exhausted() or "no change of prices helps"
+    stopped = effort.exhausted() or "no change of prices helps"
+    effort.allow(None, None)  # the planner may be sent to workers, and `should_stop` cannot go with it
+    return DecompositionPlanner(outlook, dials.caution), stopped
 
 
 def _refined(pricer: Pricer, markets: list[Market], random: np.random.Generator) -> System:
@@ -80,9 +82,9 @@ def _tuned(pricer: Pricer, markets: list[Market], dials: _Dials, random: np.rand
         "caution": couplings.is_risk.any(),
     }
     strides = {name: stride for name, stride in _STRIDES.items() if matters[name]}
-    if not strides or effort.exhausted():
-        return outlook, dials
     trials, began = Trials(system), effort.spent
+    if not strides or effort.exhausted() or began + 3 * trials.usual_work(outlook, _FEWEST_EPISODES) > effort.limit:
+        return outlook, dials
     trials.returns(outlook, dials.caution, _FEWEST_EPISODES, 0, effort)
     share = (effort.limit - effort.spent) / (_TRIALS_PER_DIAL * len(strides) + len(markets)) - trials.overhead
     each = max(effort.spent - began - trials.overhead, 1e-6) / _FEWEST_EPISODES
