@@ -25,6 +25,7 @@ class Explanation(Records):
     """The advice and its reasons. As a table, a row for each leading action and utility node."""
 
     model: Model
+    belief: Belief
     advice: Advice
     actions: Sequence[ActionValue]  # the advised one, then the next best
     plan: Sequence[Contingency]  # the next decision by what is read; empty if there is none, or too many cases
@@ -92,8 +93,9 @@ class Explanation(Records):
             return f"These figures are exact ({self.method})."
         kind = "exact" if self.advice.exact else "approximate"
         values = f"The values are {kind}, by {self.method.removesuffix(' (approximate)')}."
+        values += " The belief is approximate." * (not self.belief.exact)
         if self.episodes is None:
-            return f"{values} The belief is approximate."
+            return values + " The remainder is the planner's own error." * (REMAINDER in self.actions[0].parts)
         return (
             f"{values} The parts are simulated ({self.episodes:,} runs of {self.steps} steps, ± a standard error); "
             "the remainder is later steps, luck and the planner's own error."
@@ -142,11 +144,13 @@ def explain(
     with suppress(TooLargeError):  # the advice stands even where its readings are too many to list
         plan = advice.plan().contingencies()
     best, actions, steps = advice.alternatives[:leading], None, None
-    if isinstance(adviser.planner, FlatPlanner) and adviser.planner.exact:
+    if isinstance(adviser.planner, FlatPlanner) and adviser.end is not None:
         with suppress(TooLargeError):
             actions, episodes = exact_parts(adviser, best), None
     if actions is None:
         actions, episodes, steps = simulated_parts(adviser, best, episodes, seed)
     names = adviser.most_relevant(hidden) if names is None else names
-    exact = episodes is None and adviser.belief.exact
-    return Explanation(model, advice, actions, plan, thresholds(adviser, names), names, exact, episodes, steps)
+    exact = episodes is None and adviser.exact
+    return Explanation(
+        model, adviser.belief, advice, actions, plan, thresholds(adviser, names), names, exact, episodes, steps
+    )

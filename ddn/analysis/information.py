@@ -10,6 +10,7 @@ from ddn.analysis.adviser import Adviser, flat_choices
 from ddn.analysis.perfect_information import PerfectInformation, perfect_information
 from ddn.analysis.sensor_modes import Mode, modes_of
 from ddn.analysis.value_parts import standard_error
+from ddn.analysis.wording import changes
 from ddn.arrays import Floats
 from ddn.errors import DDNError, listed, unknown
 from ddn.inference.belief import BLANK, Belief, places_in
@@ -24,6 +25,7 @@ from ddn.planning.policies import StatePolicy
 from ddn.records import Records
 
 _SAMPLES, _SLOW_SAMPLES = 48, 4
+_PAYOFFS = 100  # draws of the step's own utility for each sample, since they need no planning
 _NOISE = 1e-10  # relative to the values whose difference is taken
 
 Action = dict[str, str]
@@ -49,6 +51,11 @@ class Reading:
     @property
     def name(self) -> str:
         return self.sensor if self.ordered_by is None else f"{self.sensor} ({self.ordered_by})"
+
+    @property
+    def against(self) -> str | None:
+        """How the best action without this reading differs from the best with it."""
+        return None if self.action is None or self.instead is None else changes(self.action, self.instead)
 
     @property
     def verdict(self) -> str:
@@ -80,8 +87,10 @@ class ValueOfTests(Records):
     def accuracy(self) -> str:
         if self.exact:
             return f"These figures are exact ({self.method})."
-        sampled = any(each.standard_error is not None for each in (*self.readings, *self.perfect))  # type: ignore[attr-defined]
-        return f"These figures are approximate, by {self.method}{'; ± is a standard error of sampling' * sampled}."
+        sampled = any(each.standard_error for each in self.readings) or bool(self.perfect[0].standard_error)
+        return (
+            f"These figures are approximate, by {self.method}{'; ± is a standard error of sampling alone' * sampled}."
+        )
 
     def __getitem__(self, sensor: str) -> Reading:
         """A sensor's first row."""
@@ -92,7 +101,7 @@ class ValueOfTests(Records):
     def records(self) -> list[dict[str, Any]]:
         return [
             {key: cell for key, cell in asdict(each).items() if key not in ("action", "instead")}
-            | {"net": each.net, "verdict": each.verdict}
+            | {"against": each.against, "net": each.net, "verdict": each.verdict}
             for each in self.readings
         ]
 
@@ -176,35 +185,42 @@ class _Valuer:
         return self._known[key]
 
     def _listed(self, action: Action, sensor: Sensor) -> tuple[Floats, Floats]:
-        adviser, planner, gain = self.adviser, self.adviser.planner, 0.0
+        adviser, planner, discount = self.adviser, self.adviser.planner, self.model.discount
         assert isinstance(planner, FlatPlanner)
-        if adviser.step + 1 != adviser.end:
-            after = flatten_to_pomdp(self.model).successors(adviser.belief.flat(), action, adviser.step)
-            heeding, ignoring = after.beliefs * after.probabilities[:, None], dict[tuple[str, ...], Floats]()
-            for percept, weights in zip(after.percepts, heeding, strict=True):
-                rest = tuple(seen for name, seen in percept.items() if name != sensor.name)
-                ignoring[rest] = ignoring.get(rest, 0.0) + weights
-            states = np.arange(heeding.shape[1])
-            heeded, ignored = (
-                flat_choices(planner, states, each, adviser.step + 1)[1] @ each.sum(axis=1)
-                for each in (heeding, np.array(list(ignoring.values())))
-            )
-            gain = self.model.discount * (heeded - ignored)
-        value = next(each.value for each in adviser.advice.alternatives if each.action == action)
-        return np.array([value - gain]), np.array([gain])
+        if adviser.step + 1 == adviser.end:
+            return np.array([each.value for each in adviser.advice.alternatives if each.action == action]), np.zeros(1)
+        pomdp = flatten_to_pomdp(self.model)
+        after = pomdp.successors(adviser.belief.flat(), action, adviser.step)
+        heeding, ignoring = after.beliefs * after.probabilities[:, None], dict[tuple[str, ...], Floats]()
+        for percept, weights in zip(after.percepts, heeding, strict=True):
+            rest = tuple(seen for name, seen in percept.items() if name != sensor.name)
+            ignoring[rest] = ignoring.get(rest, 0.0) + weights
+        heeded, ignored = (
+            flat_choices(planner, np.arange(pomdp.states.size), each, adviser.step + 1)[1] @ each.sum(axis=1)
+            for each in (heeding, np.array(list(ignoring.values())))
+        )
+        endings = heeding.sum(axis=0) @ (pomdp.terminal_values * pomdp.ended)
+        return np.array([after.reward + discount * (ignored + endings)]), np.array([discount * (heeded - ignored)])
 
     def _sampled(self, action: Action, sensor: Sensor) -> tuple[Floats, Floats]:
         """The other readings are drawn, with the same luck for every action, and this one's are summed over."""
         adviser, model, belief = self.adviser, self.model, self.adviser.belief
         count = _SLOW_SAMPLES if adviser.is_slow else _SAMPLES
         run = simulate(
-            model, "default", steps=1, episodes=count, keep=count, seed=self.seed, belief=belief, first_action=action
+            model,
+            "default",
+            steps=1,
+            episodes=count * _PAYOFFS,
+            keep=count,
+            seed=self.seed,
+            belief=belief,
+            first_action=action,
         )
-        values, gains = run.returns.copy(), np.zeros(count)
+        values, gains = run.returns.reshape(-1, count).mean(axis=0), np.zeros(count)
         live = np.flatnonzero([episode.ending is None for episode in run.episodes])
         if adviser.step + 1 == adviser.end or not len(live):
             return values, gains
-        drawn = joined(model, [run.episodes[number].history.rows(slice(1, None)) for number in live])
+        drawn = joined(model, [run.episodes[number].history.rows(slice(1, None)) for number in live.tolist()])
         column, readings = places_in(model).readables[sensor.name], drawn.readings.copy()
         readings[:, column] = BLANK
         unread = self.filter.advance(belief.batch.take(live * 0), Log(model, drawn.actions, readings))[0]
@@ -218,7 +234,7 @@ class _Valuer:
         heeding = np.bincount(units, chances[units, seen] * adviser.decide(read)[1])
         values[live] += model.discount * ignoring
         gains[live] = model.discount * (heeding - ignoring)
-        return values, gains
+        return values, gains * (gains.mean() > 0)  # a reading can be ignored, so a loss is only the planner's error
 
 
 def _in_words(mode: Mode) -> str:

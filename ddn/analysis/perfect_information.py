@@ -13,7 +13,7 @@ from ddn.inference.belief import Beliefs, places_in
 from ddn.inference.particles import ParticleBeliefs
 from ddn.planning.planner import FlatPlanner
 
-_MOST_LISTED = 2000
+_MOST_LISTED, _MOST_STATES = 2000, 100_000
 _SAMPLES, _SLOW_SAMPLES = 400, 12
 _MOST_CELLS = 20_000_000
 
@@ -43,10 +43,11 @@ def perfect_information(adviser: Adviser, names: Sequence[str], seed: int) -> li
 def _possible_states(adviser: Adviser, seed: int) -> tuple[Ints, Floats | None]:
     """(n, state variables) with their chances; or, if they are too many, an even sample."""
     batch, count = adviser.belief.batch, _SLOW_SAMPLES if adviser.is_slow else _SAMPLES
-    if isinstance(adviser.planner, FlatPlanner):
+    is_flat = isinstance(adviser.planner, FlatPlanner)
+    if is_flat or adviser.model.state_space.size <= _MOST_STATES:
         flat = adviser.belief.flat()
         states, fitting = np.flatnonzero(flat), max(_MOST_CELLS // batch.space.size, 2)
-        if len(states) <= min(_MOST_LISTED, fitting):
+        if len(states) <= min(_MOST_LISTED if is_flat else count, fitting):
             return adviser.model.state_space.split(states), flat[states]
         count = min(count, fitting)
     return batch.sample(count, np.random.default_rng(seed))[0], None

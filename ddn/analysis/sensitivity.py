@@ -190,7 +190,9 @@ class _Sweeper:
         if len(asked) != 2:
             raise DDNError(f"the range of {name} is two numbers, its low and its high end")
         low, high = (study.furthest(name, end, whole) for end in asked)
-        inner = [round(each) if whole else float(f"{each:.12g}") for each in np.linspace(low, high, count)[1:-1]]
+        decimals = -math.floor(math.log10((high - low) / count or 1))  # round settings are easier to read
+        evenly = np.linspace(low, high, count)[1:-1].tolist()
+        inner = [round(each, min(decimals, 0) if whole else decimals) for each in evenly]
         clipped = [low, high] != [round(end) if whole else end for end in asked]
         return replace(self.over(name, [low, *inner, high], whole, progress), clipped=clipped)
 

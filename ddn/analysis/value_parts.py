@@ -19,7 +19,7 @@ from ddn.planning.planner import FlatPlanner
 
 REMAINDER = "(remainder)"
 _MOST_CELLS = 20_000_000  # in the beliefs of one step
-_MOST_BELIEFS = 200_000  # over all steps
+_MOST_BELIEFS, _MOST_SEARCHED_BELIEFS = 200_000, 5000  # over all steps
 _LAST_WEIGHT, _LONGEST_RUN = 0.002, 150
 _SLOW_RUN = 10
 # Decisions simulated for each action, counting each component's as one.
@@ -29,7 +29,7 @@ _FEWEST_EPISODES, _MOST_EPISODES = 4, 4000
 
 @dataclass(frozen=True)
 class ActionValue:
-    """`parts` sum to `value`. Where they are simulated, the part `(remainder)` is what the simulation leaves over."""
+    """`parts` sum to `value`. Unless both are exact, the part `(remainder)` is what the others leave over."""
 
     action: dict[str, str]
     value: float
@@ -46,7 +46,8 @@ def exact_parts(adviser: Adviser, alternatives: Sequence[Alternative]) -> list[A
     split = []
     for each in alternatives:
         parts = _followed(planner, nodes, adviser.belief.flat(), adviser.step, planner.mdp.actions.locate(each.action))
-        split.append(ActionValue(each.action, each.value, dict(zip(nodes, parts.tolist(), strict=True))))
+        named, left = dict(zip(nodes, parts.tolist(), strict=True)), each.value - float(parts.sum())
+        split.append(ActionValue(each.action, each.value, named | ({} if planner.exact else {REMAINDER: left})))
     return split
 
 
@@ -109,8 +110,8 @@ def _followed(planner: FlatPlanner, nodes: dict[str, MDP], belief: Floats, first
     mdp, end = planner.mdp, planner.end
     assert end is not None
     live, states = ~mdp.ended, np.arange(mdp.states.size)
-    weights, actions = (belief * live / (belief @ live))[None], np.array([action])
-    parts, room = np.zeros(len(nodes)), _MOST_BELIEFS
+    weights, actions = belief[None], np.array([action])
+    parts, room = np.zeros(len(nodes)), _MOST_BELIEFS if planner.exact else _MOST_SEARCHED_BELIEFS
     for step in range(first, end):
         arrived, following, is_last = np.zeros(len(states)), [], step + 1 == end
         for chosen, rows in grouped(actions):

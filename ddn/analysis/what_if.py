@@ -104,9 +104,13 @@ class WhatIf:
         return True
 
     def is_whole(self, name: str) -> bool:
-        """Whether the parameter takes only whole numbers, as a count does."""
+        """Whether only whole numbers matter, as for a count: fractions are refused, or all give one model."""
         base = self.settings[name]
-        return base % 1 == 0 and not any(self.is_valid(name, base + by, with_evidence=False) for by in (0.25, -0.25))
+        if base % 1:
+            return False
+        valid = [base + by for by in (0.25, 0.5, -0.25, -0.5) if self.is_valid(name, base + by, with_evidence=False)]
+        prints = [self.changed(name, each).fingerprint for each in valid[:2]]
+        return not valid or (len(prints) == 2 and prints[0] == prints[1])
 
     def furthest(self, name: str, goal: float, whole: bool) -> float:
         """The goal, or the nearest to it on the way there under which the model and the evidence are valid."""

@@ -13,12 +13,12 @@ def action_words(model: Model, action: Mapping[str, str]) -> str:
     """The whole of a short action; of a long one, only the options that are not defaults."""
     if len(action) <= _MOST_NAMED:
         return label(action)
-    return _changes({each.name: each.default for each in model.decisions}, action) or "all defaults"
+    return changes({each.name: each.default for each in model.decisions}, action) or "nothing (all defaults)"
 
 
 def change_words(model: Model, advised: Mapping[str, str], action: Mapping[str, str]) -> str:
     """Another action than the advised one. Of a long one, only how it differs."""
-    return label(action) if len(action) <= _MOST_NAMED else _changes(advised, action) or action_words(model, action)
+    return label(action) if len(action) <= _MOST_NAMED else changes(advised, action) or action_words(model, action)
 
 
 def rounded(value: float, digits: int = 4) -> str:
@@ -26,5 +26,5 @@ def rounded(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{round(value, 9) + 0.0:.{digits}g}"
 
 
-def _changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> str:
+def changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> str:
     return listed((f"{name}={option}" for name, option in after.items() if option != before[name]), 6)

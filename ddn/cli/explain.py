@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -120,7 +121,8 @@ def _print_explanation(explanation: Explanation) -> None:
         say(f"{counted(others, 'other hidden variable')} not tried; name one with --variable.")
     if explanation.model.hidden:
         say()
-    say(explanation.accuracy)
+    for line in textwrap.wrap(explanation.accuracy, 110):
+        say(line)
 
 
 def _print_tests(tests: ValueOfTests) -> None:
@@ -136,11 +138,18 @@ def _print_tests(tests: ValueOfTests) -> None:
     if tests.readings:
         say()
         rows = [
-            [each.name, "" if each.bits is None else f"{each.bits:.3f}", _amount(each.value), _amount(each.cost)]
-            + [_amount(each.net, each.standard_error), each.verdict]
+            [
+                each.name,
+                "" if each.bits is None else f"{each.bits:.3f}",
+                _amount(each.value),
+                _amount(each.cost),
+                _amount(each.net, each.standard_error),
+                each.verdict,
+                each.against or "",
+            ]
             for each in tests.readings
         ]
-        print_table(["next reading", "bits", "value", "cost", "net", "verdict"], rows, right=range(1, 5))
+        print_table(["next reading", "bits", "value", "cost", "net", "verdict", "against"], rows, right=range(1, 5))
     if any((each.cost or 0) < 0 for each in tests.readings):
         say("A cost below 0 means that the action would be the better one even with its reading ignored.")
     if tests.omitted:
@@ -158,7 +167,7 @@ def _print_tests(tests: ValueOfTests) -> None:
 def _amount(value: float | None, error: float | None = None) -> str:
     from ddn.analysis.wording import rounded
 
-    return "" if value is None else rounded(value) + (f" ± {rounded(error, 2)}" if error else "")
+    return "" if value is None else rounded(value) + (f" ± {rounded(error, 2)}" if error and error > 1e-9 else "")
 
 
 def _print_some(lines: list[str], noun: str) -> None:

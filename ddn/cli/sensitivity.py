@@ -107,8 +107,13 @@ def _print_points(sweep: Sweep) -> None:
     from ddn.analysis.wording import rounded
 
     rows = [
-        [f"{row['setting']:.6g}", row["action"], rounded(row["value"])]
-        + ["" if row["margin"] is None else rounded(row["margin"]), "as it is" * (row["setting"] == sweep.base)]
+        [
+            f"{row['setting']:.6g}",
+            row["action"],
+            rounded(row["value"]),
+            "" if row["margin"] is None else rounded(row["margin"]),
+            "as it is" * (row["setting"] == sweep.base),
+        ]
         for row in sweep.records()
         if not row["problem"]
     ]

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -18,7 +19,13 @@ from ddn.render.plot import Plot, literal
 
 _MOST_BARS = 20
 _FOR, _AGAINST = ACTION_COLOURS[:2]
-_FLIP = {"marker": "D", "linestyle": "", "color": style.INK, "markeredgecolor": style.PAPER, "markersize": 6}
+_FLIP: dict[str, Any] = {
+    "marker": "D",
+    "linestyle": "",
+    "color": style.INK,
+    "markeredgecolor": style.PAPER,
+    "markersize": 6,
+}
 
 
 def draw_reasons(result: Explanation | ValueOfTests | Sweep | Tornado) -> Plot:
@@ -71,29 +78,30 @@ def _tests(tests: ValueOfTests) -> Plot:
 
 def _sweep(sweep: Sweep) -> Plot:
     """Shortfalls from the best, because the values themselves move together and hide the crossings."""
-    plot, points, entries = Plot(), sweep.valid, list[tuple[Artist, str]]()
+    plot, points, entries = Plot(7, 4), sweep.valid, list[tuple[Artist, str]]()
     rivals = [each.action for point in points for each in point.alternatives[1:2]]
     actions = {
         sweep.describe(each): each for each in (sweep.action, *(p.alternatives[0].action for p in points), *rivals)
     }
-    grid = plot.figure.add_gridspec(2, 1, height_ratios=(2, 3))
+    grid = plot.figure.add_gridspec(2, 1, height_ratios=(3, 2))
     plot.axes.set_subplotspec(grid[0])
-    below, settings = plot.add_axes(grid[1], sharex=plot.axes), [point.setting for point in points]
-    plot.axes.plot(settings, np.array([point.value for point in points]), color=style.INK, marker=".")
+    below = plot.add_axes(grid[1], sharex=plot.axes)
+    below.plot(*np.array([(point.setting, point.value) for point in points]).T, color=style.INK, marker=".")
     for (words, action), colour in zip(actions.items(), ACTION_COLOURS[:5], strict=False):
         gaps = {p.setting: value - p.alternatives[0].value for p in points if (value := p.value_of(action)) is not None}
         gaps |= {flip.setting: 0.0 for flip in sweep.flips if action in (flip.below, flip.above) and not sweep.whole}
-        (line,) = below.plot(*np.array(sorted(gaps.items())).T, color=colour, linewidth=1.8)
+        (line,) = plot.axes.plot(*np.array(sorted(gaps.items())).T, color=colour, linewidth=1.8)
         entries.append((line, _short(words)))
     if sweep.flips:
-        (marks,) = below.plot([flip.setting for flip in sweep.flips], [0] * len(sweep.flips), **_FLIP)  # type: ignore[arg-type]
+        (marks,) = plot.axes.plot([flip.setting for flip in sweep.flips], [0] * len(sweep.flips), **_FLIP)
         entries.append((marks, "the advice flips"))
+    if widest := max(point.margin or 0.0 for point in points):  # actions far behind would flatten the contest
+        plot.axes.set_ylim(-3 * widest, 0.2 * widest)
     lines = [axes.axvline(sweep.base, color=style.MUTED, linestyle=":", linewidth=1) for axes in (plot.axes, below)]
     plot.axes.tick_params(labelbottom=False)
-    plot.label_axes("", "best value")
-    plot.label_axes(_short(sweep.parameter), "short of the best", below)
+    plot.label_axes("", "short of the best")
+    plot.label_axes(_short(sweep.parameter), "best value", below)
     plot.legend([*entries, (lines[0], f"as it is: {figure(sweep.base)}")])
-    plot.axes.get_legend().set_in_layout(len(entries) < 3)  # type: ignore[union-attr]
     plot.note(f"Now: {_short(sweep.describe(sweep.action))}{_caveat(sweep.exact)}")
     return plot
 
@@ -112,12 +120,12 @@ def _tornado(tornado: Tornado) -> Plot:
             edge = (max if is_right else min)(values[0], values[-1], base)
             _beside(plot, figure(settings[end], 3), edge, row, is_right)
         flips = [flip.setting for flip in (each.flip_below, each.flip_above) if flip]
-        plot.axes.plot(np.interp(flips, settings, values), [row] * len(flips), **_FLIP)  # type: ignore[arg-type]
+        plot.axes.plot(np.interp(flips, settings, values), [row] * len(flips), **_FLIP)
     entries: list[tuple[Artist, str]] = [
         (Patch(color=_FOR), "lower setting"),
         (Patch(color=_AGAINST), "higher setting"),
     ]
-    flipping = [(Line2D([], [], **_FLIP), "the advice flips")]  # type: ignore[arg-type]
+    flipping = [(Line2D([], [], **_FLIP), "the advice flips")]
     plot.legend([*entries, *flipping * any(each.flips for each in sweeps)])
     plot.label_axes("value of the best action", "")
     plot.note(f"Now: {_short(tornado.describe(tornado.action))}, worth {figure(base)}{_caveat(tornado.exact)}")
@@ -132,7 +140,7 @@ def _bar_chart(names: Sequence[str], origin: float, pitch: float = 0.34) -> Plot
     plot.axes.spines["left"].set_visible(False)
     plot.axes.axvline(origin, color=style.MUTED, linewidth=0.8)
     plot.axes.use_sticky_edges = False
-    plot.axes.margins(x=0.14)
+    plot.axes.margins(x=0.22)
     return plot
 
 
