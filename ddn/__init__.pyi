@@ -1,4 +1,5 @@
 from .analysis.comparing import compare as compare
+from .analysis.diagnosis import diagnose as diagnose
 from .analysis.explanation import explain as explain
 from .analysis.fleet import work_list as work_list
 from .analysis.forecasting import forecast as forecast
@@ -44,6 +45,7 @@ from .render.comparison_plot import draw_comparison as draw_comparison
 from .render.convergence_plot import draw_convergence as draw_convergence
 from .render.forecast_plot import draw_forecast as draw_forecast
 from .render.grid_plot import draw_grid as draw_grid
+from .render.log_plot import draw_timeline as draw_timeline
 from .render.network_diagram import draw as draw
 from .render.plan_diagram import draw_plan as draw_plan
 from .render.policy_diagram import draw_policy as draw_policy

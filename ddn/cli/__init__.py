@@ -6,6 +6,7 @@ import click
 
 from ddn.cli.compare import compare
 from ddn.cli.decide import decide
+from ddn.cli.diagnose import diagnose
 from ddn.cli.draw import draw
 from ddn.cli.explain import explain, value_tests
 from ddn.cli.filter import filter_log
@@ -40,6 +41,7 @@ class _Commands(click.Group):
     commands=[
         run,
         filter_log,
+        diagnose,
         decide,
         explain,
         value_tests,

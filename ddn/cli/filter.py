@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from contextlib import nullcontext
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,19 +14,22 @@ import click
 import ddn
 from ddn.cli.inputs import json_option, logs_in, takes_model, unit_option
 from ddn.cli.output import belief_columns, counted, note_absent, number, print_belief, print_table, progress, say
-from ddn.errors import DDNError, unknown
+from ddn.errors import located
 
 if TYPE_CHECKING:
     from ddn.inference.filter import FilteredLog
+    from ddn.model.factored import Model
 
 _JSON_CELLS_AT_ONCE = 50_000
 _MOST_COLUMNS = 8
+_ROWS_A_TABLE = 20_000
 
 
 @click.command("filter", short_help="Show the belief after each row of a log.")
 @takes_model
 @click.argument("log")
 @unit_option
+@click.option("--smooth", is_flag=True, help="Give each row's belief in hindsight, using the later rows too.")
 @click.option(
     "--method",
     type=click.Choice(["auto", "exact", "clusters", "particles"]),
@@ -40,6 +45,7 @@ def filter_log(
     network: ddn.DynamicDecisionNetwork,
     log: str,
     unit: str | None,
+    smooth: bool,
     method: str | None,
     particles: int | None,
     seed: int,
@@ -51,79 +57,91 @@ def filter_log(
     """Show the belief about MODEL's state after each row of LOG.
 
     LOG is a CSV file with a column for each decision, sensor and observed variable. A row is one step: the
-    decisions taken, then what was read after them.
+    decisions taken, then what was read after them, unless --order says otherwise.
     """
+    from ddn.inference.engine import silent
+
     method = method or ("auto" if particles is None else "particles")
     tracker = ddn.Filter(network, method, particles=particles, seed=seed)
-    names = _matching([state.name for state in tracker.model.states], show)
-    with progress("filtering"):
-        results = tracker.run_many(logs_in(network, log, unit), workers=workers, scheduler=scheduler)
+    names, logs = _matching(tracker.model, show), logs_in(network, log, unit)
+    with progress("smoothing" if smooth else "filtering") as report:
+        results = tracker.run_many(logs, smooth=smooth, workers=workers, scheduler=scheduler, progress=report)
     log_likelihood, exact = sum(each.log_likelihood for each in results), all(each.exact for each in results)
     method = tracker.method
     if tracker.exact and not exact:
         method += ", except where a blank observed variable joined them"
+    is_wide, rows = len(names) > _MOST_COLUMNS and not show, sum(map(len, results))
+    facts = {"log_likelihood": log_likelihood, "method": method, "exact": exact, "smoothed": smooth}
+    # On a terminal the rows are their own sign of progress, and a bar would garble them.
+    with nullcontext(silent) if sys.stdout.isatty() else progress("writing") as tell:
+        done = 0
+        for written in _print_json(results, names, facts) if as_json else _print_tables(results, names, is_wide):
+            done += written
+            tell(done / max(rows, 1))
     if as_json:
-        _print_json(results, names, {"log_likelihood": log_likelihood, "method": method, "exact": exact})
         return
-    is_wide = len(names) > _MOST_COLUMNS and not show
-    for result in results:
-        if result.log.unit is not None:
-            say(f"Unit {result.log.unit}", bold=True)
-        if is_wide:
-            _print_rows(result, [], {"largest changes": _changes(result)})
-            say("After the last row", bold=True)
-            print_belief(result.belief)
-            say()
-        else:
-            _print_rows(result, names, belief_columns(result, names))
     if is_wide:
         say(f"To follow some variables row by row, add --show, as in --show {names[-1]}")
     note_absent(results[0].log)
-    say(f"Filter: {method}. The beliefs are {'exact' if exact else 'approximate'}.")
-    say(f"Log-likelihood of {counted(sum(map(len, results)), 'row')}: {number(log_likelihood)}", bold=True)
+    say(f"Filter: {method}. The {'smoothed ' * smooth}beliefs are {'exact' if exact else 'approximate'}.")
+    say(f"Log-likelihood of {counted(rows, 'row')}: {number(log_likelihood)}", bold=True)
 
 
-def _matching(names: list[str], patterns: tuple[str, ...]) -> list[str]:
-    found: set[str] = set()
-    for pattern in patterns:
-        matches = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
-        if not matches:
-            raise DDNError(f"--show: {unknown('state variable', pattern, names)}")
-        found.update(matches)
-    return [name for name in names if name in found or not patterns]
+def _matching(model: Model, patterns: tuple[str, ...]) -> list[str]:
+    from ddn.analysis.faults import states_matching
+
+    with located("--show"):
+        found = {state.name for pattern in patterns for state in states_matching(model, pattern)}
+    return [state.name for state in model.states if state.name in found or not patterns]
 
 
-def _print_rows(result: FilteredLog, names: list[str], beliefs: dict[str, list[str]]) -> None:
-    """Labels such as a simulation's `true.<variable>` are shown only beside their variables."""
-    unshown = set(result.belief) - set(names)
-    labels = {label: cells for label, cells in result.log.labels.items() if label.partition(".")[2] not in unshown}
-    columns = {"step": list(map(str, _steps(result))), **labels}
-    print_table([*columns, *beliefs], zip(*columns.values(), *beliefs.values(), strict=True), right=[0])
-    say()
+def _print_tables(results: list[FilteredLog], names: list[str], is_wide: bool) -> Iterator[int]:
+    """Yields the number of rows in each table. A long log takes several, so that it is never all in memory."""
+    # Labels such as a simulation's `true.<variable>` are shown only beside their variables.
+    unshown = set(results[0].belief) - set([] if is_wide else names)
+    for result in results:
+        if result.log.unit is not None:
+            say(f"Unit {result.log.unit}", bold=True)
+        labels = {label: cells for label, cells in result.log.labels.items() if label.partition(".")[2] not in unshown}
+        changes = _changes(result)
+        for first in range(0, max(len(result), 1), _ROWS_A_TABLE):
+            rows = slice(first, first + _ROWS_A_TABLE)
+            steps = list(map(str, _steps(result, rows)))
+            columns = {"step": steps} | {label: cells[rows] for label, cells in labels.items()}
+            if is_wide:
+                beliefs = {"largest changes": list(islice(changes, _ROWS_A_TABLE))}
+            else:
+                beliefs = belief_columns(result, names, rows)
+            print_table([*columns, *beliefs], zip(*columns.values(), *beliefs.values(), strict=True), right=[0])
+            say()
+            yield len(steps)
+        if is_wide:
+            say("After the last row", bold=True)
+            print_belief(result.belief)
+            say()
 
 
-def _changes(result: FilteredLog) -> list[str]:
-    return [
-        ", ".join(f"{name}={value} {before:.2f} to {after:.2f}" for name, value, before, after in changes)
-        for changes in result.largest_changes(2)
-    ]
+def _changes(result: FilteredLog) -> Iterator[str]:
+    for changes in result.largest_changes(2):
+        yield ", ".join(f"{name}={value} {before:.2f} to {after:.2f}" for name, value, before, after in changes)
 
 
-def _steps(result: FilteredLog) -> list[int | str]:
-    return [*["start"] * result.log.has_start, *range(1, result.log.steps + 1)]
+def _steps(result: FilteredLog, rows: slice) -> list[int | str]:
+    return [step or "start" for step in result.steps[rows]]
 
 
-def _print_json(results: list[FilteredLog], names: list[str], facts: dict[str, Any]) -> None:
-    """Written a piece at a time, so that a long log's output is never all in memory."""
+def _print_json(results: list[FilteredLog], names: list[str], facts: dict[str, Any]) -> Iterator[int]:
+    """Likewise written a piece at a time."""
     summary = json.dumps({**facts, "absent_columns": list(results[0].log.absent)})
     click.echo(summary[:-1] + ', "steps": [', nl=False)
     for number_of_piece, piece in enumerate(piece for result in results for piece in _pieces(result, names)):
         click.echo(", " * (number_of_piece > 0) + json.dumps(piece)[1:-1], nl=False)
+        yield len(piece)
     click.echo("]}")
 
 
 def _pieces(result: FilteredLog, names: list[str]) -> Iterator[list[dict[str, Any]]]:
-    log, steps = result.log, _steps(result)
+    log = result.log
     states = {name: list(result.belief[name]) for name in names}
     size = 1 + _JSON_CELLS_AT_ONCE // sum(map(len, states.values()))
     unit = {} if log.unit is None else {"unit": log.unit}
@@ -137,5 +155,5 @@ def _pieces(result: FilteredLog, names: list[str]) -> Iterator[list[dict[str, An
                 "belief": {name: dict(zip(values, chances[name][row], strict=True)) for name, values in states.items()},
                 "labels": {name: cells[first + row] for name, cells in log.labels.items()},
             }
-            for row, step in enumerate(steps[rows])
+            for row, step in enumerate(_steps(result, rows))
         ]

@@ -10,12 +10,47 @@ from typing import Any
 import click
 
 import ddn
+from ddn.cli.output import progress
 from ddn.errors import DDNError, listed, unknown
 
 Command = Callable[..., None]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
-unit_option = click.option("--unit", metavar="NAME", help="Use this unit of a log that has a `unit` column.")
+
+_READING = "ddn.reading"
+
+
+def _note_for_reading(context: click.Context, option: click.Parameter, value: object) -> None:
+    context.meta.setdefault(_READING, {})[option.name] = value
+
+
+def order_options(command: Command) -> Command:
+    """Adds `--order` and `--trust-order`. They go straight to `logs_in`, so the command takes no argument for them."""
+    order = click.option(
+        "--order",
+        type=click.Choice(["actions-first", "readings-first"]),
+        default="actions-first",
+        show_default=True,
+        expose_value=False,
+        callback=_note_for_reading,
+        help="In a row of the log, whether the readings follow the decisions, or the decisions respond to them.",
+    )
+    trust = click.option(
+        "--trust-order",
+        "check_order",
+        flag_value=False,
+        default=True,
+        expose_value=False,
+        callback=_note_for_reading,
+        help="Go on even if the log is far likelier in the other order.",
+    )
+    return order(trust(command))
+
+
+def unit_option(command: Command) -> Command:
+    """For a command that takes a log: `--unit`, and the `order_options`."""
+    unit = click.option("--unit", metavar="NAME", help="Use this unit of a log that has a `unit` column.")
+    return unit(order_options(command))
 
 
 def takes_model(command: Command) -> Command:
@@ -56,7 +91,10 @@ def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) ->
     """The logs in a file, or in a bundled one if there is no such file; only `unit`'s, if that is given."""
     bundled = next(iter(ddn.bundled_networks().values())).parent / name
     is_bundled = not Path(name).exists() and Path(name).name == name and bundled.is_file()
-    logs = ddn.read_logs(network, bundled if is_bundled else name)
+    context = click.get_current_context(silent=True)
+    settings = context.meta.get(_READING, {}) if context else {}
+    with progress("reading the log") as show:
+        logs = ddn.read_logs(network, bundled if is_bundled else name, progress=show, **settings)
     if unit is not None and unit not in [log.unit for log in logs]:
         raise DDNError(f"{name}: {unknown('unit', unit, [log.unit for log in logs if log.unit])}")
     return [log for log in logs if unit in (None, log.unit)]

@@ -50,17 +50,17 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: I
     click.echo("\n".join(map(joined, [["-" * width for width in widths], *lines[1:]])))
 
 
-def belief_columns(filtered: Any, names: Sequence[str]) -> dict[str, list[str]]:
+def belief_columns(filtered: Any, names: Sequence[str], part: slice = slice(None)) -> dict[str, list[str]]:
     """A column for each variable of a filtered log: all its probabilities if they are few, else the likeliest."""
     from ddn.inference.belief import labelled, likeliest
 
     columns = {}
     for state in (state for state in filtered.log.model.states if state.name in names):
         if state.size <= 4 and not state.observed:
-            rows = filtered.marginal(state.name).tolist()
+            rows = filtered.marginal(state.name, part).tolist()
             columns[f"{state.name} ({'/'.join(state.values)})"] = [" ".join(f"{p:.3f}" for p in row) for row in rows]
         else:
-            rows = (filtered.marginal(state.name, slice(row, row + 1))[0] for row in range(len(filtered)))
+            rows = (filtered.marginal(state.name, slice(row, row + 1))[0] for row in range(len(filtered))[part])
             columns[state.name] = [likeliest(labelled(state, row), most=3, digits=2) for row in rows]
     return columns
 

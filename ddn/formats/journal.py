@@ -83,7 +83,7 @@ class Journal:
         elif tail:
             self._extend(b"\n")
         self._last_seen = self._identity()
-        return read_log(self.model, self.path)
+        return read_log(self.model, self.path, check_order=False)
 
     def _check_owner(self, content: bytes, header: bytes) -> None:
         """Nothing is written to a file until it is known to be this model's journal."""

@@ -10,8 +10,10 @@ import numpy as np
 from ddn.arrays import Bools, Ints, grouped
 from ddn.errors import DDNError, EvidenceError, listed, unknown
 from ddn.files import PathLike, replacing
+from ddn.formats.row_order import ACTIONS_FIRST, ORDERS, READINGS_FIRST, as_responses, refuse_wrong_order, way_to_ask
 from ddn.formats.sheet import Column, Sheet, as_text, folded, number_in, read_sheet
 from ddn.inference.belief import BLANK
+from ddn.inference.engine import Progress, silent
 from ddn.inference.log import START, Log
 from ddn.model.factored import Compilable, Decision, Model
 from ddn.model.variables import NO_READING, STEP, Variable
@@ -23,18 +25,35 @@ _BLANKS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", NO_READING])
 _TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 
 
-def read_log(network: Compilable, path: PathLike) -> Log:
-    """One unit's log."""
-    logs = read_logs(network, path)
+def read_log(network: Compilable, path: PathLike, *, order: str = ACTIONS_FIRST, check_order: bool = True) -> Log:
+    """One unit's log. The settings are those of `read_logs`."""
+    logs = read_logs(network, path, order=order, check_order=check_order)
     if len(logs) > 1:
         raise DDNError(f"{path} holds {len(logs)} units ({listed(str(log.unit) for log in logs)}); use read_logs")
     return logs[0]
 
 
-def read_logs(network: Compilable, path: PathLike) -> list[Log]:
-    """A log for each value of the `unit` column, in order of first appearance; one if there is none."""
+def read_logs(
+    network: Compilable,
+    path: PathLike,
+    *,
+    order: str = ACTIONS_FIRST,
+    check_order: bool = True,
+    progress: Progress = silent,
+) -> list[Log]:
+    """A log for each value of the `unit` column, in order of first appearance; one if there is none.
+
+    With the `order` "readings-first", a row's decisions are the response to its readings. With `check_order`, a file
+    that is far likelier in the other order is refused.
+    """
+    if order not in ORDERS:
+        raise DDNError(unknown("order of rows", order, ORDERS))
     model = network.compile()
-    return _Reading(model, read_sheet(path, _names(model) or [STEP])).logs()
+    reading = _Reading(model, read_sheet(path, _names(model) or [STEP], progress), order)
+    tables = reading.tables()
+    if check_order:
+        refuse_wrong_order(tables, order, reading.in_order)
+    return [reading.in_order(each, order) for each in tables]
 
 
 def write_logs(logs: Iterable[Log], path: PathLike) -> None:
@@ -70,8 +89,9 @@ def _names(model: Model) -> list[str]:
 class _Reading:
     """Takes the model's columns out of a sheet. What is left in `labels` is carried along."""
 
-    def __init__(self, model: Model, sheet: Sheet) -> None:
-        self.model, self.sheet, self.rows = model, sheet, len(sheet.lines)
+    def __init__(self, model: Model, sheet: Sheet, order: str) -> None:
+        self.model, self.sheet, self.rows, self.order = model, sheet, len(sheet.lines), order
+        self._undecided: set[int] = set()  # the lines of units' last rows that hold no decision
         self.labels = dict(sheet.columns)
         self.absent: list[str] = []
         self._exact_names = {*_names(model), *(state.name for state in model.states)}
@@ -79,7 +99,13 @@ class _Reading:
         for heading in sheet.columns:
             self._headings.setdefault(folded(heading), []).append(heading)
 
-    def logs(self) -> list[Log]:
+    def in_order(self, table: Log, order: str) -> Log:
+        if order == READINGS_FIRST:
+            return as_responses(table, bool(len(table)) and table.lines[-1] not in self._undecided)
+        return table
+
+    def tables(self) -> list[Log]:
+        """Each unit's rows as the file has them."""
         model, steps = self.model, self._take(STEP)
         actions, readings = self._encoded(model.decisions), self._encoded(model.readables)
         units = self._take(UNIT)
@@ -91,11 +117,15 @@ class _Reading:
         )
         has_content = is_start | (actions != BLANK).any(axis=1) | (readings != BLANK).any(axis=1)
         self._refuse_strays([*self.labels.values()] if steps is None else [steps], has_content, is_start)
-        self._fill_defaults(actions, is_start)
+        by_unit, is_undecided = self._units(units), np.zeros(self.rows, bool)
+        lasts = np.array([rows[-1] for _, rows in by_unit if len(rows)], int)
+        is_undecided[lasts] = (actions[lasts] == BLANK).all(axis=1)
+        self._undecided = set(self.sheet.lines[is_undecided].tolist())
+        self._fill_defaults(actions, is_start, is_undecided)
         numbers = np.full(self.rows, np.nan) if steps is None else steps.by_row([*map(number_in, steps.texts)], float)
         labels = {name: column.by_row(column.texts, object) for name, column in self.labels.items()}
         logs = []
-        for unit, rows in self._units(units):
+        for unit, rows in by_unit:
             self._check_order(rows, numbers[rows], is_start[rows])
             logs.append(
                 Log(
@@ -132,13 +162,17 @@ class _Reading:
             codes[:, number] = column.by_row(positions, np.int32)
         return codes
 
-    def _fill_defaults(self, actions: Ints, is_start: Bools) -> None:
+    def _fill_defaults(self, actions: Ints, is_start: Bools, is_undecided: Bools) -> None:
+        responds, other_way = self.order == READINGS_FIRST, way_to_ask(READINGS_FIRST)
+        needs_none = is_undecided if responds else is_start
         for decision, codes, default in zip(self.model.decisions, actions.T, self.model.start_options, strict=True):
-            for row in np.flatnonzero(is_start & (codes != BLANK) & (codes != default))[:1]:
-                raise self.sheet.error(row, f"leave {decision.name} blank in the start row")
-            for row in np.flatnonzero((codes == BLANK) & ~is_start)[:1] if decision.default is None else ():
+            for row in np.flatnonzero(needs_none & (codes != BLANK) & (codes != default))[:1]:
+                raise self.sheet.error(row, f"leave {decision.name} blank in the start row; or, {other_way}")
+            for row in np.flatnonzero((codes == BLANK) & ~needs_none)[:1] if decision.default is None else ():
                 lack = "missing" if decision.name in self.absent else "blank"
                 cure = "fill it in, or give the decision a `default` in the model"
+                if lack == "blank" and is_undecided[row]:
+                    cure += f"; or, {other_way}"
                 raise self.sheet.error(row, f"{decision.name} is {lack} and has no default; {cure}")
             codes[codes == BLANK] = default
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ddn.arrays import Ints
 from ddn.errors import EvidenceError, listed
 from ddn.files import PathLike, read_text
+from ddn.inference.engine import Progress, silent
 
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
@@ -60,19 +61,22 @@ def number_in(text: str) -> float | None:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
-def read_sheet(path: PathLike, headings: Sequence[str]) -> Sheet:
+def read_sheet(path: PathLike, headings: Sequence[str], progress: Progress = silent) -> Sheet:
     """The header is the first line that shows the most of `headings`. Empty rows and columns are dropped."""
     text = read_text(path)
     found = _find_header(text, {folded(heading) for heading in headings})
     if found is None:
         raise EvidenceError(f"{path}: found no header row that names any of: {listed(headings)}")
     separator, skipped = found
-    lines = islice(io.StringIO(text, newline=""), skipped, None)
+    stream = io.StringIO(text, newline="")
+    lines = islice(stream, skipped, None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         header = [name.strip() for name in next(reader)]
         rows = ((skipped + reader.line_num, row) for row in reader if "".join(row).strip())
-        columns, numbers = _columns(_padded(rows, len(header), path), len(header))
+        columns, numbers = _columns(
+            _padded(rows, len(header), path), len(header), lambda: progress(stream.tell() / len(text))
+        )
     except csv.Error as error:
         raise EvidenceError(f"{path}, line {skipped + reader.line_num}: not valid CSV: {error}") from None
     named: dict[str, Column] = {}
@@ -104,7 +108,9 @@ def _padded(rows: Iterable[tuple[int, list[str]]], width: int, path: PathLike) -
         yield line, row
 
 
-def _columns(rows: Iterator[tuple[int, list[str]]], width: int) -> tuple[list[Column], Ints]:
+def _columns(
+    rows: Iterator[tuple[int, list[str]]], width: int, report: Callable[[], None]
+) -> tuple[list[Column], Ints]:
     """Encoded a chunk at a time, so that a long file never exists as one string for each cell."""
     positions: list[dict[str, int]] = [{} for _ in range(width)]
     codes: list[list[Ints]] = [[np.zeros(0, np.int32)] for _ in range(width)]
@@ -114,5 +120,6 @@ def _columns(rows: Iterator[tuple[int, list[str]]], width: int) -> tuple[list[Co
         for known, parts, cells in zip(positions, codes, zip(*(row for _, row in chunk), strict=True), strict=True):
             here = {cell: known.setdefault(cell.strip(), len(known)) for cell in dict.fromkeys(cells)}
             parts.append(np.fromiter(map(here.__getitem__, cells), np.int32, len(cells)))
+        report()
     columns = [Column(list(known), np.concatenate(parts)) for known, parts in zip(positions, codes, strict=True)]
     return columns, np.concatenate(lines)

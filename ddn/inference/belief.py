@@ -13,7 +13,7 @@ import numpy as np
 from ddn.arrays import Bools, Floats, Ints, grid_offsets
 from ddn.errors import EvidenceError, TooLargeError, listed, unknown
 from ddn.model.factored import Model, State
-from ddn.model.variables import Space, Variable
+from ddn.model.variables import Space, Variable, amount
 
 BLANK = -1
 MOST_BELIEF_CELLS = 50_000_000
@@ -254,11 +254,6 @@ def drawn(chances: Floats, uniforms: Floats, rows: Ints | None = None) -> Ints:
         beyond = flat[middle] <= targets
         low, high = np.where(beyond, np.minimum(middle + 1, high), low), np.where(beyond, high, middle)
     return np.asarray(low - first)
-
-
-def amount(count: int) -> str:
-    """A count for a message, however vast."""
-    return f"{count:,}" if count < 10**15 else f"about 1e{round(math.log10(count))}"
 
 
 def one_hot(positions: Ints, size: int) -> Floats:

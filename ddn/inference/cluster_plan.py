@@ -8,14 +8,13 @@ import numpy as np
 
 from ddn.arrays import Ints, grid_offsets, strides_of
 from ddn.errors import TooLargeError, listed
-from ddn.inference.belief import amount
 from ddn.inference.clustering import Cluster
 from ddn.inference.engine import Move
 from ddn.inference.factored import Names
 from ddn.inference.program import Factor, Program
 from ddn.inference.step_tables import StepTables
 from ddn.model.parts import TableContents
-from ddn.model.variables import base_name, next_name
+from ddn.model.variables import amount, base_name, next_name
 
 MOST_CLUSTER_CELLS = 2_000_000
 

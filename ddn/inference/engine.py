@@ -1,5 +1,6 @@
 """What every method of filtering provides. `Filter` adds names, whole logs and messages."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Protocol
 
@@ -9,6 +10,12 @@ from ddn.arrays import Floats
 from ddn.inference.belief import BLANK, Beliefs, JointBeliefs
 from ddn.inference.log import Log
 from ddn.model.factored import Model
+
+Progress = Callable[[float], None]  # is told the share of a job that is done
+
+
+def silent(share: float) -> None:
+    """The progress of a job that nobody watches."""
 
 
 class Move(Enum):
@@ -39,7 +46,7 @@ class Engine(Protocol):
         """From beliefs in any form and a row for each, the new beliefs and the rows' log-likelihoods."""
 
 
-def nothing(model: Model, units: int) -> Beliefs:
+def nothing(model: Model, units: int, step: int = 0) -> Beliefs:
     """What Move.BEGIN starts from."""
     known = np.full((units, len(model.observed)), BLANK, np.int32)
-    return JointBeliefs(model, 0, (), known, True, np.ones((units, 1)), np.zeros(units, bool))
+    return JointBeliefs(model, step, (), known, True, np.ones((units, 1)), np.zeros(units, bool))

@@ -1,21 +1,25 @@
 """The filter: one step at a time, whole logs, or many units at once."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ddn.arrays import Floats
+from ddn.arrays import Floats, Ints
 from ddn.errors import EvidenceError, TooLargeError, listed, located, unknown
-from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, places_in
-from ddn.inference.engine import Impossible, Move, nothing
+from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, one_hot, places_in
+from ddn.inference.engine import Impossible, Move, Progress, nothing, silent
+from ddn.inference.factored import FactoredBeliefs
 from ddn.inference.filtered import FilteredLog
+from ddn.inference.hindsight import Copies, ExactHindsight, Hindsight
+from ddn.inference.independent import PartsEngine
 from ddn.inference.log import Log, one_row
-from ddn.inference.methods import Choice, engine_for
+from ddn.inference.methods import Choice, Regrouping, engine_for
 from ddn.inference.readings import PossibleReadings
+from ddn.inference.rough_hindsight import RoughHindsight
 from ddn.inference.stepper import Stepper
 from ddn.model.factored import Compilable, Model
 from ddn.parallel import spread
@@ -24,6 +28,7 @@ __all__ = ["Action", "Filter", "FilteredLog", "Readings"]
 
 Action = Mapping[str, object] | str | None
 Readings = Mapping[str, Any] | None
+_CELLS_BETWEEN_REPORTS = 1_000_000
 
 
 class Filter:
@@ -104,13 +109,46 @@ class Filter:
             raise EvidenceError(f"give a row for each of the {len(beliefs)} units, not {len(rows)}")
         return self._step(beliefs, rows, Move.ADVANCE)
 
-    def run(self, log: Log, belief: Belief | None = None) -> FilteredLog:
-        """Filter a whole log, from the start or from `belief`."""
-        return self._run(log, belief)
+    def run(self, log: Log, belief: Belief | None = None, *, progress: Progress = silent) -> FilteredLog:
+        """Filter a whole log, from the start or from `belief`. `progress` is told the share that is done."""
+        return self._run(log, belief, progress)
 
-    def run_many(self, logs: Sequence[Log], *, workers: int = 1, scheduler: str | None = None) -> list[FilteredLog]:
-        """Filter many units' logs, of any lengths, in `workers` processes or on a Dask cluster."""
-        results = spread(self.run, logs, workers=workers, scheduler=scheduler)
+    def smooth(self, log: Log, *, progress: Progress = silent) -> FilteredLog:
+        """As `run`, but each row's distributions are given the whole log. Exact wherever the filter is."""
+        return self.look_back(log, progress=progress)[0]
+
+    def look_back(self, log: Log, *, progress: Progress = silent) -> tuple[FilteredLog, Hindsight]:
+        """The smoothed log, and what answers questions about whole histories."""
+        self._check_own(log)
+        self._check_positions(log)
+        if isinstance(self._engine, Stepper):
+            result, hindsight = self._look_back_joint(self._engine, log, progress)
+        else:
+            result, hindsight = self._look_back_by_rows(log, progress)
+        hindsight.write_marginals({name: result.marginal(name) for name in result._uncertain}, not log.has_start)
+        return replace(result, smoothed=True), hindsight
+
+    def run_many(
+        self,
+        logs: Sequence[Log],
+        *,
+        smooth: bool = False,
+        workers: int = 1,
+        scheduler: str | None = None,
+        progress: Progress = silent,
+    ) -> list[FilteredLog]:
+        """Filter or smooth many units' logs, of any lengths, in `workers` processes or on a Dask cluster."""
+        results, done, rows = list[FilteredLog](), 0, max(sum(map(len, logs)), 1)
+
+        def within_unit(share: float) -> None:
+            progress((done + share * len(logs[len(results)])) / rows)
+
+        is_here = scheduler is None and (workers == 1 or len(logs) == 1)
+        job = partial(self.smooth if smooth else self.run, progress=within_unit if is_here else silent)
+        for result in spread(job, logs, workers=workers, scheduler=scheduler):
+            results.append(result)
+            done += len(result)
+            progress(done / rows)
         # What comes back from another process refers to that process's copy of the model.
         return [
             each if each.log is log else replace(each, log=log, _last=replace(each._last, model=self.model))
@@ -128,7 +166,7 @@ class Filter:
             unit = np.array([impossible.unit])
         self._explain(beliefs.take(unit), rows.rows(unit), move)
 
-    def _run(self, log: Log, belief: Belief | None) -> FilteredLog:
+    def _run(self, log: Log, belief: Belief | None, progress: Progress = silent) -> FilteredLog:
         self._check_own(log)
         self._check_positions(log)
         if belief is not None:
@@ -141,10 +179,10 @@ class Filter:
             width = sum(state.size for state in self.model.hidden)
             return FilteredLog(log, np.zeros(0), hidden, np.zeros((0, width)), last)
         if isinstance(self._engine, Stepper):
-            return self._run_joint(self._engine, log, self._prior if belief is None else belief)
-        return self._run_by_rows(log, belief)
+            return self._run_joint(self._engine, log, self._prior if belief is None else belief, progress)
+        return self._run_by_rows(log, belief, lambda row, _: progress((row + 1) / len(log)))
 
-    def _run_joint(self, stepper: Stepper, log: Log, belief: Belief) -> FilteredLog:
+    def _run_joint(self, stepper: Stepper, log: Log, belief: Belief, progress: Progress) -> FilteredLog:
         """The whole log within the kernel, since a small model's step takes less time than a call."""
         beliefs: JointBeliefs = stepper.adopt(belief.batch)
         uncertain, log_likelihoods, marginals, done = stepper.tables.uncertain_after(log), [], [], 0
@@ -152,6 +190,7 @@ class Filter:
             # The first row may change which variables are uncertain; the rest then run in one go.
             move = Move.STAY if log.has_start and not done else Move.ADVANCE
             count = len(log) - done if move is Move.ADVANCE and beliefs.uncertain == uncertain else 1
+            count = min(count, 1 + _CELLS_BETWEEN_REPORTS // stepper.cells)
             rows = log if count == len(log) else log.rows(slice(done, done + count))
             refused = self._first_refused(rows, beliefs.settled()) if move is Move.ADVANCE else count
             outcome = stepper.run(beliefs, rows, move, uncertain, np.array([0, refused]), marginals=True)
@@ -163,17 +202,19 @@ class Filter:
             log_likelihoods.append(outcome.log_likelihoods)
             marginals.append(outcome.marginals)
             done += count
+            progress(done / len(log))
         by_row = _end_to_end(marginals)
         return FilteredLog(log, _end_to_end(log_likelihoods), uncertain, by_row, beliefs.settled())
 
-    def _run_by_rows(self, log: Log, belief: Belief | None) -> FilteredLog:
+    def _run_by_rows(self, log: Log, belief: Belief | None, watch: Callable[[int, Beliefs], None]) -> FilteredLog:
         model, columns = self.model, places_in(self.model).readables
         # A start row goes in with the initial tables, so that what it shows never has to be uncertain.
         begins = belief is None and log.has_start
         beliefs = nothing(model, 1) if begins else (self._prior if belief is None else belief).batch
         blank = (log.readings == BLANK).any(axis=0)
         uncertain = tuple(each.name for each in model.states if not each.observed or blank[columns[each.name]])
-        log_likelihoods, marginals = np.empty(len(log)), []
+        width = sum(places_in(model).states[name].size for name in uncertain)
+        log_likelihoods, marginals = np.empty(len(log)), np.empty((len(log), width))
         for row in range(len(log)):
             evidence, move = log.rows(slice(row, row + 1)), Move.ADVANCE
             with located(log.where(row)):
@@ -182,8 +223,60 @@ class Filter:
                 else:
                     self._check_row(evidence, Belief(beliefs))
                 beliefs, (log_likelihoods[row],) = self._step(beliefs, evidence, move)
-            marginals.append(beliefs.marginals(uncertain))
-        return FilteredLog(log, log_likelihoods, uncertain, np.concatenate(marginals), beliefs)
+            marginals[row] = beliefs.marginals(uncertain)[0]
+            watch(row, beliefs)
+        return FilteredLog(log, log_likelihoods, uncertain, marginals, beliefs)
+
+    def _look_back_joint(self, stepper: Stepper, log: Log, progress: Progress) -> tuple[FilteredLog, Hindsight]:
+        """The forward pass serves as the filter too, which is run only to word an error."""
+        whole, first, uncertain = log.from_start(), not log.has_start, stepper.tables.uncertain_after(log)
+        start = self._prior.batch
+        if self.model.observed:
+            start = self._run(log.head(1), None)._last if log.has_start else start
+            whole = _with_known(whole, start.known)
+        if self._first_refused(whole.rows(slice(1, None)), start) < log.steps:
+            self._run(log, None)
+        names = {state.name: [state.name] for state in self.model.states}
+        try:
+            hindsight = ExactHindsight(whole, [Copies(stepper, whole, names, [()])], progress)
+        except Impossible:
+            self._run(log, None)
+            raise
+        (passes,) = hindsight.passes
+        axes = tuple(each.name for each in passes.stretches[-1].space.variables)
+        last = stepper.beliefs(log.steps, axes, whole.readings[-1:], True, *passes.last).settled()
+        marginals = np.empty((len(log), sum(stepper.space(uncertain).shape)))
+        result = FilteredLog(log, passes.log_likelihoods[0, first:], uncertain, marginals, last)
+        for column, state in enumerate(self.model.observed):
+            if state.name in uncertain:
+                result.marginal(state.name)[:] = one_hot(whole.readings[first:, column], state.size)
+        return result, hindsight
+
+    def _look_back_by_rows(self, log: Log, progress: Progress) -> tuple[FilteredLog, Hindsight]:
+        """The filter finds what blank observed variables must have been, and which parts they have joined."""
+        whole, first = log.from_start(), not log.has_start
+        known = np.empty((len(whole), len(self.model.observed)), np.int32)
+
+        def run(note: Callable[[Beliefs], None]) -> FilteredLog:
+            def watch(row: int, beliefs: Beliefs) -> None:
+                note(beliefs)
+                progress((row + 1) / len(log))
+
+            if first:
+                note(self._prior.batch)
+            return self._run_by_rows(log, None, watch)
+
+        def note_known(beliefs: Beliefs) -> None:
+            known[beliefs.step] = beliefs.known[0]
+
+        if isinstance(self._engine, Regrouping):
+            result = run(note_known)
+            if result.exact and isinstance(result._last, FactoredBeliefs):
+                whole, parts = _with_known(whole, known), self._engine.engine(result._last.unseen)
+                assert isinstance(parts, PartsEngine)
+                return result, ExactHindsight(whole, parts.copies(whole))
+        rough = RoughHindsight(whole)
+        return run(rough.add), rough
 
     def _check_own(self, made: Belief | Log) -> None:
         model = made.batch.model if isinstance(made, Belief) else made.model
@@ -195,7 +288,7 @@ class Filter:
         for positions, least, sizes in zip((rows.actions, rows.readings), (0, BLANK), self._sizes, strict=True):
             fits = positions.shape == (len(rows), len(sizes)) and positions.dtype.kind == "i"
             # As unsigned numbers, those below the least are vast, so one comparison checks both ends.
-            if not fits or np.count_nonzero((positions - least).astype(np.uint32) >= sizes):
+            if not fits or (positions.size and np.count_nonzero((positions - least).astype(np.uint32) >= sizes)):
                 raise EvidenceError("the log's arrays do not fit the model; build it with Log.from_rows or read_log")
 
     def _first_refused(self, rows: Log, beliefs: Beliefs) -> int:
@@ -216,7 +309,7 @@ class Filter:
             raise EvidenceError(f"the model forbids {chosen} here; correct the action, or the model's `forbidden`")
 
     def _explain_row(self, log: Log, row: int, first: Belief) -> NoReturn:
-        before = self._run(replace(log.rows(slice(row)), has_start=log.has_start and row > 0), first).belief
+        before = self._run(log.head(row), first).belief
         evidence, is_start = log.rows(slice(row, row + 1)), log.has_start and row == 0
         with located(log.where(row)):
             if not is_start:
@@ -264,6 +357,14 @@ class Filter:
                 case = {axis: chosen.get(axis, 0) for axis in sensor.reading.parents}
                 return bool(sensor.reading.lookup(case | {name: sensor.size - 1}))
         return False
+
+
+def _with_known(log: Log, known: Ints) -> Log:
+    """The log, with the blank observed variables of its first rows filled in."""
+    readings = log.readings.copy()
+    observed = readings[: len(known), : known.shape[1]]
+    np.copyto(observed, known, where=observed == BLANK)
+    return replace(log, readings=readings)
 
 
 def _end_to_end(parts: list[Floats]) -> Floats:

@@ -10,17 +10,20 @@ import numpy as np
 from ddn.arrays import Floats
 from ddn.inference.belief import Belief, Beliefs, labelled, one_hot, places_in
 from ddn.inference.log import Log
+from ddn.records import Records
 
 
 @dataclass(frozen=True, eq=False)
-class FilteredLog(Sequence[dict[str, dict[str, float]]]):
-    """As a sequence, each variable's distribution after each row. `belief` is the full belief after the last."""
+class FilteredLog(Sequence[dict[str, dict[str, float]]], Records):
+    """As a sequence, each variable's distribution after each row. `belief` is the full belief after the last.
+    If it is `smoothed`, each distribution is given the later rows too."""
 
     log: Log
     row_log_likelihoods: Floats
     _uncertain: tuple[str, ...]
     _marginals: Floats  # (rows, the values of `_uncertain` end to end)
     _last: Beliefs
+    smoothed: bool = False
 
     @property
     def log_likelihood(self) -> float:
@@ -42,6 +45,20 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]]):
         if name in self._columns:
             return self._marginals[rows, self._columns[name] : self._columns[name] + size]
         return one_hot(self.log.readings[rows, places_in(self.log.model).readables[name]], size)
+
+    @property
+    def steps(self) -> range:
+        """Each row's step. A start row is step 0."""
+        return range(not self.log.has_start, self.log.steps + 1)
+
+    def records(self) -> list[dict[str, Any]]:
+        """For each row: its unit if it has one, its step, its labels, and a probability under each `variable=value`."""
+        columns: dict[str, Sequence[Any]] = {} if self.log.unit is None else {"unit": [self.log.unit] * len(self)}
+        columns |= {"step": self.steps, **self.log.labels}
+        for state in self.log.model.states:
+            headings = (f"{state.name}={value}" for value in state.values)
+            columns |= zip(headings, self.marginal(state.name).T.tolist(), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def largest_changes(self, most: int) -> Iterator[list[tuple[str, str, float, float]]]:
         """For each row, the values that rose most since the row before: (variable, value, before, after).
@@ -73,4 +90,6 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]]):
         return {state.name: labelled(state, self.marginal(state.name, rows)[0]) for state in self.log.model.states}
 
     def __repr__(self) -> str:
-        return f"<FilteredLog of {len(self)} rows, log-likelihood {self.log_likelihood:.6g}>"
+        return (
+            f"<FilteredLog of {len(self)} {'smoothed ' * self.smoothed}rows, log-likelihood {self.log_likelihood:.6g}>"
+        )

@@ -12,6 +12,7 @@ from ddn.arrays import Floats, Ints
 from ddn.inference.belief import BLANK, Beliefs, JointBeliefs, places_in
 from ddn.inference.engine import Impossible, Move
 from ddn.inference.factored import Blocks, FactoredBeliefs, Names, blocks_from
+from ddn.inference.hindsight import Copies
 from ddn.inference.log import Log
 from ddn.inference.step_tables import uncertain_in
 from ddn.inference.stepper import Stepper
@@ -50,6 +51,10 @@ class PartsEngine:
         for unit in np.flatnonzero(result.log_total == -np.inf)[:1]:
             raise Impossible(int(unit))
         return result, log_likelihoods + result.log_total
+
+    def copies(self, log: Log) -> list[Copies]:
+        """A whole log with a start row, part by part."""
+        return [group.copies(log) for group in self._groups]
 
     def _adopt(self, beliefs: Beliefs) -> FactoredBeliefs:
         doubtful = set(beliefs.uncertain)
@@ -124,6 +129,15 @@ class _LikeParts:
         tables = after.weights.reshape(*batch, cells, after.space.size // cells)
         result = Blocks(self._named(own), self.causes, shape, tables, after.in_logs.reshape(batch))
         return result, log_likelihoods.reshape(batch).sum(axis=1)
+
+    def copies(self, log: Log) -> Copies:
+        readings = self._spread(log.readings, self._readings)
+        others = np.flatnonzero(~self._is_own)
+        readings[:, others] = np.maximum(readings[:, others], 0)
+        rows = Log(self.model, self._spread(log.actions, self._decisions), readings, self._likelihoods(log))
+        by_copy = np.arange(len(rows)).reshape(len(log), self._copies).T.ravel()
+        names = {each.name: self._aliases[each.name] for each in self.model.states if each.name in self._owners}
+        return Copies(self._stepper, rows.rows(by_copy), names, self.causes)
 
     def _named(self, names: Names) -> tuple[Names, ...]:
         if names not in self._own:

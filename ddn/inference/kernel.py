@@ -1,4 +1,8 @@
-"""The filter's inner loop: run a program of table operations over rows of evidence."""
+"""The inner loops of inference: run a program of table operations over rows of evidence, forwards or backwards.
+
+A table is held as logs for as long as its smallest cell could underflow within a row, so a hypothesis is never lost
+however unlikely it becomes.
+"""
 
 import numpy as np
 
@@ -6,128 +10,274 @@ from ddn.arrays import Bools, Floats, Ints
 from ddn.jit import Kernel
 
 # Columns of a program's `operations`.
-TERMS, KEYS, KEY_COUNT, DIRECT, RESTS, RUN, RUN_IN, RUN_OUT, SIZE, SKIP, SOFT, FIELDS = range(12)
+TERMS, KEYS, KEY_COUNT, DIRECT, RESTS, RUN, RUN_IN, RUN_OUT, SIZE_IN, SIZE_OUT, SKIP, SOFT, FIELDS = range(13)
 # The log of a number safely above float64's smallest.
 LOG_FLOOR = -690.0
+# In a product of two tables that sums to more than this, whatever has underflowed is negligible.
+_SAFE_TOTAL = 1e-200
+
+Code = tuple[Ints, Ints, Ints, Ints, Ints, Floats]  # operations, terms, keys, rests, cells, weights
 
 
-@Kernel
-def run_rows(
+def _in_safe_form(table: Floats, size: int, logs: bool, shrinkage: float, soft: Floats, row: int) -> bool:
+    """Turn a table into logs if this row could underflow it, or back if not. Returns whether it is in logs."""
+    zero, smallest = (-np.inf, 0.0) if logs else (0.0, 1.0)
+    for cell in range(size):
+        if zero < table[cell] < smallest:
+            smallest = table[cell]
+    smallest = (smallest if logs else np.log(smallest)) + shrinkage
+    for column in range(soft.shape[1]):
+        if soft[row, column] > 0:
+            smallest += np.log(soft[row, column])
+    if logs != (smallest < LOG_FLOOR):
+        for cell in range(size):
+            table[cell] = np.exp(table[cell]) if logs else _log(table[cell])
+    return smallest < LOG_FLOOR
+
+
+def _log(chance: float) -> float:
+    return np.log(chance) if chance > 0 else -np.inf
+
+
+def _apply(
+    code: Code,
+    source: Floats,
+    target: Floats,
+    size: int,
+    logs: bool,
+    context: Ints,
+    soft: Floats,
+    row: int,
+    backwards: int,
+    maximise: bool,
+) -> tuple[int, bool]:
+    """Run a row's operations, or with `backwards` their transposes. Returns the result's size, which is 0 if the row
+    is impossible, and whether it is in `target`."""
+    operations, terms, keys, rests, cells, weights = code
+    swapped, count = False, len(operations) - 1
+    for number in range(count):
+        op = count - 1 - number if backwards else number
+        if operations[op, SKIP] >= 0 and context[row, operations[op, SKIP]] < 0:
+            continue
+        key = 0
+        for term in range(operations[op, TERMS], operations[op + 1, TERMS]):
+            key += context[row, terms[term, 0]] * terms[term, 1]
+        slot = operations[op, KEYS]
+        if operations[op, DIRECT]:
+            slot += key
+        else:
+            slot += np.searchsorted(keys[slot : slot + operations[op, KEY_COUNT], 0], key)
+            if keys[slot, 0] != key:
+                return 0, swapped
+        size, run = operations[op, SIZE_OUT - backwards], np.uint64(operations[op, RUN])
+        step_in = np.uint64(operations[op, RUN_IN + backwards])
+        step_out = np.uint64(operations[op, RUN_OUT - backwards])
+        for cell in range(size):
+            target[cell] = -np.inf if logs else 0.0
+        end, carried = keys[slot + 1, 1], 0.0
+        for rest in range(operations[op, RESTS], operations[op + 1, RESTS]):
+            for entry in range(keys[slot, 1], end):
+                weight = weights[entry]
+                if operations[op, SOFT] >= 0:
+                    weight *= soft[row, operations[op, SOFT] + cells[entry, 2]]
+                    # The values of a sensor with soft evidence are summed over, even when states are maximised.
+                    weight, carried = weight + carried, 0.0
+                    if entry + 1 < end and (cells[entry, 0], cells[entry, 1]) == (
+                        cells[entry + 1, 0],
+                        cells[entry + 1, 1],
+                    ):
+                        carried = weight
+                        continue
+                # Unsigned indices spare numba a check for negative ones, which blocks vectorising.
+                read = np.uint64(rests[rest, backwards] + cells[entry, backwards])
+                write = np.uint64(rests[rest, 1 - backwards] + cells[entry, 1 - backwards])
+                if logs or maximise:
+                    weight = _log(weight) if logs else weight
+                    for _ in range(run):
+                        term_value = weight + source[read] if logs else weight * source[read]
+                        before = target[write]
+                        target[write] = max(before, term_value) if maximise else np.logaddexp(before, term_value)
+                        read, write = read + step_in, write + step_out
+                elif step_in == step_out == 1:
+                    for offset in range(run):
+                        target[write + np.uint64(offset)] += weight * source[read + np.uint64(offset)]
+                else:
+                    for _ in range(run):
+                        target[write] += weight * source[read]
+                        read, write = read + step_in, write + step_out
+        source, target, swapped = target, source, not swapped
+    return size, swapped
+
+
+def _normalise(table: Floats, size: int, logs: bool, chances: Floats) -> float:
+    """Scale a table to sum to one, and copy it to `chances` as plain numbers. Returns the log of its old sum."""
+    peak = 0.0
+    if logs:
+        peak = -np.inf
+        for cell in range(size):
+            peak = max(peak, table[cell])
+        if peak == -np.inf:
+            return peak
+    total = 0.0
+    for cell in range(size):
+        chances[cell] = np.exp(table[cell] - peak) if logs else table[cell]
+        total += chances[cell]
+    if total == 0:
+        return -np.inf
+    log_total, scale = peak + _log(total), 1 / total
+    for cell in range(size):
+        chances[cell] *= scale
+        table[cell] = table[cell] - log_total if logs else chances[cell]
+    return log_total
+
+
+def _write_marginals(chances: Floats, size: int, shape: Ints, marginals: Floats, row: int) -> None:
+    """Peel off one leading axis at a time, so that all marginals cost about two passes. Spoils `chances`."""
+    column, block = 0, size
+    for axis in range(len(shape) if marginals.shape[1] else 0):
+        block //= shape[axis]
+        for value in range(shape[axis]):
+            mass, first = 0.0, np.uint64(value * block)
+            for cell in range(block):
+                mass += chances[first + np.uint64(cell)]
+            marginals[row, column] = min(mass, 1.0)
+            column += 1
+            for cell in range(block if value else 0):
+                chances[cell] += chances[first + np.uint64(cell)]
+
+
+def _overlap(message: Floats, logs: bool, trail: Floats, trail_logs: bool, row: int, chances: Floats) -> float:
+    """Put the normalised product of a message and a row's belief in `chances`. Returns the log of its sum."""
+    size, total = trail.shape[1], 0.0
+    if not (logs or trail_logs):
+        for cell in range(size):
+            chances[cell] = message[cell] * trail[row, cell]
+            total += chances[cell]
+    peak = 0.0
+    if total < _SAFE_TOTAL:
+        peak, total = -np.inf, 0.0
+        for cell in range(size):
+            chances[cell] = message[cell] if logs else _log(message[cell])
+            chances[cell] += trail[row, cell] if trail_logs else _log(trail[row, cell])
+            peak = max(peak, chances[cell])
+        if peak == -np.inf:
+            return peak
+        for cell in range(size):
+            chances[cell] = np.exp(chances[cell] - peak)
+            total += chances[cell]
+    scale = 1 / total
+    for cell in range(size):
+        chances[cell] *= scale
+    return peak + _log(total)
+
+
+def _pick(chances: Floats, size: int, uniform: float) -> int:
+    """The cell that a uniform number draws, or the likeliest if the number is negative."""
+    picked, left = 0, uniform
+    for cell in range(size):
+        if uniform < 0:
+            picked = cell if chances[cell] > chances[picked] else picked
+        elif left >= 0 and chances[cell] > 0:
+            picked, left = cell, left - chances[cell]
+    return picked
+
+
+def _run_rows(
+    code: Code,
+    shrinkage: float,
+    widest: int,
+    out_shape: Ints,
     beliefs: Floats,
     in_logs: Bools,
     unit_starts: Ints,
     context: Ints,
     soft: Floats,
-    operations: Ints,
-    terms: Ints,
-    keys: Ints,
-    rests: Ints,
-    cells: Ints,
-    weights: Floats,
-    shrinkage: float,
-    widest: int,
-    out_shape: Ints,
+    maximise: bool,
     updated: Floats,
     log_likelihoods: Floats,
     marginals: Floats,
+    trail: Floats,
+    trail_in_logs: Bools,
 ) -> int:
-    """Carry each unit's belief through its rows. Returns the first impossible row, or -1.
-
-    A belief is held as logs (`in_logs`, updated in place) for as long as its smallest cell could underflow
-    within a row, so a hypothesis is never lost however unlikely it becomes.
-    """
-    source, target = np.empty(widest), np.empty(widest)
+    """Carry each unit's belief through its rows, updating `in_logs` in place. If `trail` has rows, it gets the belief
+    after each. A unit stops at an impossible row, whose log-likelihood is -inf. Returns the first of those, or -1."""
+    source, target, impossible = np.empty(widest), np.empty(widest), -1
     for unit in range(len(beliefs)):
-        size, logs = beliefs.shape[1], in_logs[unit]
+        size, logs = beliefs.shape[1], bool(in_logs[unit])
         for cell in range(size):
             source[cell] = beliefs[unit, cell]
         for row in range(unit_starts[unit], unit_starts[unit + 1]):
-            zero, smallest = (-np.inf, 0.0) if logs else (0.0, 1.0)
-            for cell in range(size):
-                if zero < source[cell] < smallest:
-                    smallest = source[cell]
-            smallest = (smallest if logs else np.log(smallest)) + shrinkage
-            for column in range(soft.shape[1]):
-                if soft[row, column] > 0:
-                    smallest += np.log(soft[row, column])
-            if logs != (smallest < LOG_FLOOR):
-                logs = not logs
-                for cell in range(size):
-                    if logs:
-                        source[cell] = np.log(source[cell]) if source[cell] > 0 else -np.inf
-                    else:
-                        source[cell] = np.exp(source[cell])
-
-            for op in range(len(operations) - 1):
-                if operations[op, SKIP] >= 0 and context[row, operations[op, SKIP]] < 0:
-                    continue
-                key = 0
-                for term in range(operations[op, TERMS], operations[op + 1, TERMS]):
-                    key += context[row, terms[term, 0]] * terms[term, 1]
-                slot = operations[op, KEYS]
-                if operations[op, DIRECT]:
-                    slot += key
-                else:
-                    slot += np.searchsorted(keys[slot : slot + operations[op, KEY_COUNT], 0], key)
-                    if keys[slot, 0] != key:
-                        return row
-                size, run = operations[op, SIZE], np.uint64(operations[op, RUN])
-                step_in, step_out = np.uint64(operations[op, RUN_IN]), np.uint64(operations[op, RUN_OUT])
-                for cell in range(size):
-                    target[cell] = -np.inf if logs else 0.0
-                for rest in range(operations[op, RESTS], operations[op + 1, RESTS]):
-                    for entry in range(keys[slot, 1], keys[slot + 1, 1]):
-                        weight = weights[entry]
-                        if operations[op, SOFT] >= 0:
-                            weight *= soft[row, operations[op, SOFT] + cells[entry, 2]]
-                        # Unsigned indices spare numba a check for negative ones, which blocks vectorising.
-                        read = np.uint64(rests[rest, 0] + cells[entry, 0])
-                        write = np.uint64(rests[rest, 1] + cells[entry, 1])
-                        if logs:
-                            weight = np.log(weight) if weight > 0 else -np.inf
-                            for _ in range(run):
-                                target[write] = np.logaddexp(target[write], weight + source[read])
-                                read, write = read + step_in, write + step_out
-                        elif step_in == step_out == 1:
-                            for offset in range(run):
-                                target[write + np.uint64(offset)] += weight * source[read + np.uint64(offset)]
-                        else:
-                            for _ in range(run):
-                                target[write] += weight * source[read]
-                                read, write = read + step_in, write + step_out
+            logs = _in_safe_form(source, size, logs, shrinkage, soft, row)
+            size, swapped = _apply(code, source, target, size, logs, context, soft, row, 0, maximise)
+            if swapped:
                 source, target = target, source
-
-            peak = 0.0
-            if logs:
-                peak = -np.inf
+            log_likelihoods[row] = _normalise(source, size, logs, target)
+            if log_likelihoods[row] == -np.inf:
+                size, impossible = 0, row if impossible < 0 else impossible
+                break
+            _write_marginals(target, size, out_shape, marginals, row)
+            if len(trail):
+                trail_in_logs[row] = logs
                 for cell in range(size):
-                    peak = max(peak, source[cell])
-                if peak == -np.inf:
-                    return row
-            total = 0.0
-            for cell in range(size):
-                target[cell] = np.exp(source[cell] - peak) if logs else source[cell]
-                total += target[cell]
-            if total == 0:
-                return row
-            log_likelihoods[row] = log_total = peak + np.log(total)
-            scale = 1 / total
-            for cell in range(size):
-                source[cell] = source[cell] - log_total if logs else source[cell] * scale
-
-            # Peel off one leading axis at a time, so that all marginals cost about two passes.
-            column, block = 0, size
-            for axis in range(len(out_shape) if marginals.shape[1] else 0):
-                block //= out_shape[axis]
-                for value in range(out_shape[axis]):
-                    mass, first = 0.0, np.uint64(value * block)
-                    for cell in range(block):
-                        mass += target[first + np.uint64(cell)]
-                    marginals[row, column] = mass / total
-                    column += 1
-                    for cell in range(block if value else 0):
-                        target[cell] += target[first + np.uint64(cell)]
+                    trail[row, cell] = source[cell]
         in_logs[unit] = logs
         for cell in range(size):
             updated[unit, cell] = source[cell]
-    return -1
+    return impossible
+
+
+def _run_rows_back(
+    code: Code,
+    shrinkage: float,
+    widest: int,
+    out_shape: Ints,
+    messages: Floats,
+    in_logs: Bools,
+    context: Ints,
+    soft: Floats,
+    trail: Floats,
+    trail_in_logs: Bools,
+    allowed: Bools,
+    uniforms: Floats,
+    updated: Floats,
+    log_totals: Floats,
+    log_overlaps: Floats,
+    marginals: Floats,
+    picks: Ints,
+) -> None:
+    """Carry each unit's message from the future back through its equal share of the rows. At each, the message times
+    the `trail` is the belief in hindsight.
+
+    If `allowed` has cells, histories must keep within them; a unit that cannot is left unfinished. If `uniforms` has
+    rows, one cell is picked at each, and the message goes on from that cell alone.
+    """
+    source, target, rows = np.empty(widest), np.empty(widest), len(context) // len(messages)
+    for unit in range(len(messages)):
+        size, logs = messages.shape[1], bool(in_logs[unit])
+        for cell in range(size):
+            source[cell] = messages[unit, cell]
+        for row in range((unit + 1) * rows - 1, unit * rows - 1, -1):
+            for cell in range(len(allowed)):
+                if not allowed[cell]:
+                    source[cell] = -np.inf if logs else 0.0
+            log_overlaps[row] = _overlap(source, logs, trail, bool(trail_in_logs[row]), row, target)
+            if log_overlaps[row] == -np.inf:
+                size, logs = 0, False
+                break
+            if len(uniforms):
+                picks[row], logs = _pick(target, size, uniforms[row]), False
+                for cell in range(size):
+                    source[cell] = cell == picks[row]
+            _write_marginals(target, size, out_shape, marginals, row)
+            logs = _in_safe_form(source, size, logs, shrinkage, soft, row)
+            size, swapped = _apply(code, source, target, size, logs, context, soft, row, 1, False)
+            if swapped:
+                source, target = target, source
+            log_totals[row] = _normalise(source, size, logs, target)
+        in_logs[unit] = logs
+        for cell in range(size):
+            updated[unit, cell] = source[cell]
+
+
+_HELPERS = (_log, _in_safe_form, _apply, _normalise, _write_marginals, _overlap, _pick)
+run_rows, run_rows_back = Kernel(_run_rows, _HELPERS), Kernel(_run_rows_back, _HELPERS)

@@ -64,6 +64,26 @@ class Log:
         likelihoods = {name: array[picked] for name, array in self.likelihoods.items()}
         return Log(self.model, self.actions[picked], self.readings[picked], likelihoods)
 
+    def head(self, count: int) -> "Log":
+        """The evidence of the first rows, and where they came from."""
+        rows, has_start = self.rows(slice(count)), self.has_start and count > 0
+        return replace(rows, has_start=has_start, unit=self.unit, source=self.source, lines=self.lines[:count])
+
+    def from_start(self) -> "Log":
+        """Only the evidence, with a blank start row if it has none, so that row k is step k."""
+        if self.has_start:
+            return self
+        actions = np.empty((len(self) + 1, self.actions.shape[1]), np.int32)
+        readings = np.empty((len(self) + 1, self.readings.shape[1]), np.int32)
+        actions[0], actions[1:], readings[0], readings[1:] = (
+            self.model.start_options,
+            self.actions,
+            BLANK,
+            self.readings,
+        )
+        likelihoods = {name: np.insert(array, 0, 1.0, axis=0) for name, array in self.likelihoods.items()}
+        return Log(self.model, actions, readings, likelihoods, has_start=True)
+
     def action(self, row: int) -> dict[str, str]:
         if self.has_start and row == 0:
             return {}

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ddn.arrays import Floats
 from ddn.errors import DDNError, TooLargeError, listed, unknown
-from ddn.inference.belief import MOST_BELIEF_CELLS, Beliefs, amount
+from ddn.inference.belief import MOST_BELIEF_CELLS, Beliefs
 from ddn.inference.blanks import Dependents, filled_in
 from ddn.inference.clustered import DEFAULT_CLUSTER_CELLS, ClusterEngine
 from ddn.inference.engine import Engine, Move
@@ -17,6 +17,7 @@ from ddn.inference.particles import DEFAULT_PARTICLES, ParticleEngine
 from ddn.inference.stepper import Stepper
 from ddn.model.factored import Model
 from ddn.model.parts import independent_parts, total_cells
+from ddn.model.variables import amount
 
 METHODS = ("auto", "exact", "clusters", "particles")
 AFFORDABLE_CELLS = 10_000_000
@@ -59,7 +60,7 @@ def engine_for(model: Model, choice: Choice) -> Engine:
             return _approximate(model, choice, error)
         cure = "auto" if choice.method == "exact" else "particles"
         raise TooLargeError(f"{error}; use the method {cure!r}") from None
-    return engine if isinstance(engine, Stepper) else _Regrouping(model, choice, engine)
+    return engine if isinstance(engine, Stepper) else Regrouping(model, choice, engine)
 
 
 def _exact(model: Model, choice: Choice, unseen: frozenset[str]) -> Stepper | PartsEngine:
@@ -91,7 +92,7 @@ def _approximate(model: Model, choice: Choice, why: TooLargeError) -> Engine:
             raise TooLargeError(f"no filter can take this model as it is: {why}; and {error}") from None
 
 
-class _Regrouping:
+class Regrouping:
     """Exact on parts. A blank observed variable joins the parts that depend on it, from then on. If that makes
     a part too large, `auto` takes that one step approximately."""
 
@@ -105,9 +106,12 @@ class _Regrouping:
         rows = filled_in(beliefs, rows, move)
         unseen = beliefs.unseen if isinstance(beliefs, FactoredBeliefs) else frozenset[str]()
         unseen |= self._dependents.joining(beliefs, rows, move)
+        return self.engine(unseen).step(beliefs, rows, move)
+
+    def engine(self, unseen: frozenset[str]) -> Engine:
         if unseen and unseen not in self._joined:
             self._joined = dict([*self._joined.items(), (unseen, self._engine_without(unseen))][-_ENGINES_KEPT:])
-        return (self._joined[unseen] if unseen else self._usual).step(beliefs, rows, move)
+        return self._joined[unseen] if unseen else self._usual
 
     def _engine_without(self, unseen: frozenset[str]) -> Engine:
         try:

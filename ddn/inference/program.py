@@ -15,9 +15,11 @@ import numpy as np
 from ddn.arrays import Bools, Floats, Ints, grid_offsets, strides_of
 from ddn.errors import TooLargeError
 from ddn.inference import kernel
-from ddn.inference.belief import MOST_BELIEF_CELLS, amount
+from ddn.inference.belief import BLANK, MOST_BELIEF_CELLS
 from ddn.model.table import Table
-from ddn.model.variables import base_name
+from ddn.model.variables import amount, base_name
+
+_CACHED_CELLS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,31 @@ class Factor:
 
 
 @dataclass(frozen=True)
+class Trail:
+    """The belief after each row, which the backward pass needs."""
+
+    beliefs: Floats  # (rows, cells)
+    in_logs: Bools  # (rows,)
+
+
+@dataclass(frozen=True)
 class Outcome:
     beliefs: Floats  # (units, cells)
     in_logs: Bools  # (units,)
     log_likelihoods: Floats  # (rows,)
     marginals: Floats  # (rows, the output axes' values end to end)
-    impossible_row: int  # -1 if there is none; otherwise the rest is unfinished
+    impossible_row: int  # -1 if there is none; otherwise its unit is unfinished
+    trail: Trail  # with no rows, unless it was kept
+
+
+@dataclass(frozen=True)
+class BackOutcome:
+    messages: Floats  # (units, cells): how likely the rows are from each state before them, up to a scale
+    in_logs: Bools  # (units,)
+    log_totals: Floats  # (rows,) what the message was divided by after going back through each
+    log_overlaps: Floats  # (rows,) the message times the belief, summed
+    marginals: Floats  # (rows, the output axes' values end to end)
+    picks: Ints  # (rows,)
 
 
 class Program:
@@ -51,46 +72,73 @@ class Program:
         """`sizes` lists every possible axis, in the order that tensors keep; `columns` places the context."""
         self._sizes, self._columns = sizes, columns
         self._out_shape = np.array([sizes[axis] for axis in outputs], np.int64)
-        self._out_cells, self._marginal_columns = math.prod(self._out_shape.tolist()), int(self._out_shape.sum())
-        self._widest, self._work, self._shrinkage = self._volume(inputs), 0.0, 0.0
+        self.out_cells, self._marginal_columns = math.prod(self._out_shape.tolist()), int(self._out_shape.sum())
+        self._in_cells = self._widest = self._volume(inputs)
+        self._work, self.shrinkage = 0.0, 0.0  # a row's; and the log of the least that it can multiply a cell by
+        self.cases: dict[int, range] = {}  # what each column of the context that matters may hold
         self._parts: list[list[Ints]] = [[np.zeros((0, width), np.int64)] for width in (2, 2, 2, 3)]
         self._weight_parts: list[Floats] = [np.zeros(0)]
         self._counts = [0, 0, 0, 0]
         steps = self._order(list(factors), list(inputs), list(outputs))
         operations = [self._lay_out(*step) for step in steps]
         operations.append(self._header())
-        self._arrays = (np.array(operations, np.int64), *map(np.concatenate, self._parts))
-        self._weights = np.concatenate(self._weight_parts)
+        terms, keys, rests, cells = map(np.concatenate, self._parts)
+        self._code = (np.array(operations, np.int64), terms, keys, rests, cells, np.concatenate(self._weight_parts))
         del self._parts, self._weight_parts
 
     def run(
-        self, beliefs: Floats, in_logs: Bools, unit_starts: Ints, context: Ints, soft: Floats, marginals: bool = False
+        self,
+        beliefs: Floats,
+        in_logs: Bools,
+        unit_starts: Ints,
+        context: Ints,
+        soft: Floats,
+        marginals: bool = False,
+        *,
+        maximise: bool = False,
+        keep: bool = False,
     ) -> Outcome:
-        """Unit u takes rows unit_starts[u] up to unit_starts[u + 1]; several only if inputs match outputs."""
+        """Unit u takes rows unit_starts[u] up to unit_starts[u + 1]; several only if inputs match outputs.
+        With `maximise`, the inputs are maximised over rather than summed."""
         rows, in_logs = len(context), in_logs.copy()
-        updated, log_likelihoods = np.empty((len(beliefs), self._out_cells)), np.empty(rows)
-        by_row = np.empty((rows, self._marginal_columns if marginals else 0))
-        operations, terms, keys, rests, cells = self._arrays
-        impossible = kernel.run_rows.sized(rows * (self._work + 8 * self._widest + 30))(
-            beliefs,
-            in_logs,
-            unit_starts,
-            context,
-            soft,
-            operations,
-            terms,
-            keys,
-            rests,
-            cells,
-            self._weights,
-            self._shrinkage,
-            self._widest,
-            self._out_shape,
-            updated,
-            log_likelihoods,
-            by_row,
+        updated, log_likelihoods = np.zeros((len(beliefs), self.out_cells)), np.empty(rows)
+        by_row = np.empty((rows, self._marginal_columns * marginals))
+        trail = np.empty((rows * keep, self.out_cells)), np.empty(rows * keep, bool)
+        given = (*self._layout(), beliefs, in_logs, unit_starts, context, soft, maximise)
+        impossible = kernel.run_rows.sized(self._cost(rows))(*given, updated, log_likelihoods, by_row, *trail)
+        return Outcome(updated, in_logs, log_likelihoods, by_row, impossible, Trail(*trail))
+
+    def run_back(
+        self,
+        messages: Floats,
+        in_logs: Bools,
+        context: Ints,
+        soft: Floats,
+        trail: Trail,
+        *,
+        marginals: bool = False,
+        allowed: Bools | None = None,
+        uniforms: Floats | None = None,
+    ) -> BackOutcome:
+        """The same cells the other way, from messages over the outputs. Each unit has an equal share of the rows.
+        `allowed` confines histories to some cells. `uniforms` pick one: by chance or, if negative, the likeliest."""
+        rows, in_logs = len(context), in_logs.copy()
+        allowed, uniforms = (
+            np.zeros(0, bool) if allowed is None else allowed,
+            np.zeros(0) if uniforms is None else uniforms,
         )
-        return Outcome(updated, in_logs, log_likelihoods, by_row, impossible)
+        updated, picks = np.zeros((len(messages), self._in_cells)), np.empty(len(uniforms), np.int64)
+        totals, overlaps = np.full(rows, -np.inf), np.full(rows, -np.inf)
+        by_row = np.empty((rows, self._marginal_columns * marginals))
+        given = (*self._layout(), messages, in_logs, context, soft, trail.beliefs, trail.in_logs, allowed, uniforms)
+        kernel.run_rows_back.sized(self._cost(rows))(*given, updated, totals, overlaps, by_row, picks)
+        return BackOutcome(updated, in_logs, totals, overlaps, by_row, picks)
+
+    def _layout(self) -> tuple[kernel.Code, float, int, Ints]:
+        return self._code, self.shrinkage, self._widest, self._out_shape
+
+    def _cost(self, rows: int) -> float:
+        return rows * (self._work + 8 * self._widest + 30)
 
     def _volume(self, axes: Sequence[str] | set[str]) -> int:
         return math.prod(self._sizes[axis] for axis in axes)
@@ -166,11 +214,13 @@ class Program:
         self._weight_parts.append(table.weights[order])
         header[kernel.KEY_COUNT], header[kernel.DIRECT] = len(keys), len(keys) == math.prod(known.values())
         header[kernel.RUN], header[kernel.RUN_IN], header[kernel.RUN_OUT] = run
-        header[kernel.SIZE], header[kernel.SOFT] = self._volume(after), factor.soft
+        header[kernel.SIZE_IN], header[kernel.SIZE_OUT] = self._volume(before), self._volume(after)
+        header[kernel.SOFT] = factor.soft
+        self.cases |= {self._columns[axis]: range(BLANK * (axis == factor.unless_blank), known[axis]) for axis in known}
         header[kernel.SKIP] = self._columns[factor.unless_blank] if factor.unless_blank else -1
         self._widest = max(self._widest, self._volume(after))
         self._work += len(order) / max(len(keys), 1) * len(rest) * (run[0] + 6) + self._volume(after) + 10
-        self._shrinkage += math.log(table.weights.min(initial=1.0))
+        self.shrinkage += math.log(table.weights.min(initial=1.0))
         return header
 
     def _untouched(
@@ -187,5 +237,11 @@ class Program:
         # A contiguous run is vectorised and kind to the cache, so it wins once it is long enough.
         run = max(blocks, key=lambda block: (block[1:] == (1, 1) and block[0] >= 16, block[0]))
         blocks.remove(run)
+        if (stride := max(run[1:])) > 1:
+            # Every cell of the table sweeps the run, so a strided one is cut into pieces that stay in the cache.
+            length = max(each for each in range(1, max(_CACHED_CELLS // stride, 100)) if run[0] % each == 0)
+            if length >= 16:
+                blocks.append((run[0] // length, run[1] * length, run[2] * length))
+                run = (length, *run[1:])
         lengths = [block[0] for block in blocks]
         return run, np.column_stack([grid_offsets(lengths, [block[side] for block in blocks]) for side in (1, 2)])

@@ -77,7 +77,7 @@ class StepTables:
             if unit_starts is not None:
                 owners = np.searchsorted(unit_starts[:-1], np.arange(len(rows)), side="right") - 1
                 steps = steps + np.arange(len(rows)) - unit_starts[owners]
-            context[:, -1] = np.searchsorted(self._phase_starts, steps, side="right") - 1
+            context[:, -1] = np.searchsorted(self._phase_starts, np.maximum(steps, 0), side="right") - 1
         return context
 
     def _moves(self, move: Move) -> list[tuple[str, Factor]]:

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints
-from ddn.inference.belief import BLANK, Beliefs, JointBeliefs
+from ddn.arrays import Bools, Floats, Ints
+from ddn.inference.belief import BLANK, Beliefs, JointBeliefs, places_in
 from ddn.inference.engine import Impossible, Move
 from ddn.inference.log import Log
 from ddn.inference.program import Outcome, Program
 from ddn.inference.step_tables import StepTables, scaled_likelihoods
 from ddn.model.factored import Model
-from ddn.model.variables import next_name
+from ddn.model.variables import Space, next_name
 
 
 class Stepper:
@@ -21,6 +21,7 @@ class Stepper:
         self.model, self.tables = model, StepTables(model)
         self.cells = math.prod(state.size for state in model.hidden)
         self._programs: dict[tuple[object, ...], Program] = {}
+        self._spaces: dict[tuple[str, ...], Space] = {}
 
     def step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[JointBeliefs, Floats]:
         uncertain, before = self.tables.uncertain_after(rows), self.adopt(beliefs)
@@ -38,7 +39,7 @@ class Stepper:
 
     def prepare(self) -> None:
         """Plan the usual step now, so that a coupling too wide for it is refused at once."""
-        self._program(Move.ADVANCE, self.tables.hidden, self.tables.hidden, ())
+        self.program(Move.ADVANCE, self.tables.hidden, self.tables.hidden, ())
 
     def run(
         self,
@@ -50,7 +51,7 @@ class Stepper:
         marginals: bool = False,
     ) -> Outcome:
         """One row for each unit, unless `unit_starts` divides them; then `uncertain` must not change."""
-        program = self._program(move, beliefs.uncertain, uncertain, tuple(rows.likelihoods))
+        program = self.program(move, beliefs.uncertain, uncertain, tuple(rows.likelihoods))
         soft, scale = scaled_likelihoods(rows.likelihoods, len(rows))
         context = self.tables.context(beliefs, rows, move, unit_starts)
         starts = np.arange(len(beliefs) + 1) if unit_starts is None else unit_starts
@@ -62,14 +63,24 @@ class Stepper:
     def after(
         self, before: Beliefs, outcome: Outcome, steps: int, uncertain: tuple[str, ...], last_readings: Ints
     ) -> JointBeliefs:
+        step = before.step + steps
+        return self.beliefs(step, uncertain, last_readings, before.exact, outcome.beliefs, outcome.in_logs)
+
+    def beliefs(
+        self, step: int, uncertain: tuple[str, ...], last_readings: Ints, exact: bool, weights: Floats, in_logs: Bools
+    ) -> JointBeliefs:
         known = last_readings[:, : len(self.model.observed)].copy()
         for column, state in enumerate(self.model.observed):
             if state.name in uncertain:
                 known[:, column] = BLANK
-        step = before.step + steps
-        return JointBeliefs(self.model, step, uncertain, known, before.exact, outcome.beliefs, outcome.in_logs)
+        return JointBeliefs(self.model, step, uncertain, known, exact, weights, in_logs)
 
-    def _program(self, move: Move, before: tuple[str, ...], after: tuple[str, ...], soft: tuple[str, ...]) -> Program:
+    def space(self, names: tuple[str, ...]) -> Space:
+        if names not in self._spaces:
+            self._spaces[names] = Space(tuple(places_in(self.model).states[name] for name in names))
+        return self._spaces[names]
+
+    def program(self, move: Move, before: tuple[str, ...], after: tuple[str, ...], soft: tuple[str, ...]) -> Program:
         key = (move, before, after, soft)
         if key not in self._programs:
             factors = [factor for _, factor in self.tables.factors(move, after, soft)]

@@ -77,8 +77,8 @@ def random_log(network, seed, steps=3, blanks=0.0, soft=False, start=True):
     return replace(log, has_start=True) if start else log.rows(slice(1, None))
 
 
-def by_pgmpy(network, log):
-    """The joint belief after the log's last row, and the log-likelihood, from the unrolled network."""
+def by_pgmpy(network, log, at=None):
+    """The joint belief about the last step (or the step `at`) and the log-likelihood, from the unrolled network."""
     model, unrolled = log.model, network.unroll(log.steps)
     evidence, choices = {}, 1.0
     for row in range(len(log)):
@@ -105,7 +105,7 @@ def by_pgmpy(network, log):
         unrolled.add_edge(node, child)
         unrolled.add_cpds(TabularCPD(child, 2, [hit, 1 - hit], [node], [len(hit)], {node: values, child: [0, 1]}))
         indicators[child] = 0
-    last = [f"{state.name}_{log.steps}" for state in model.states]
+    last = [f"{state.name}_{log.steps if at is None else at}" for state in model.states]
     joint = VariableElimination(unrolled).query(last, indicators, show_progress=False)
     operands = [part for cpd in unrolled.get_cpds() for part in _operand(cpd, indicators)]
     chance = contract(*operands, [], optimize="greedy")

@@ -221,7 +221,7 @@ def test_a_table_too_wide_for_a_cluster_falls_to_particles():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"method": "exact"}, r"40 variables are coupled \(x0, x1, .*about 1e19 cells.*use the method 'auto'"),
+        ({"method": "exact"}, r"40 variables are coupled \(x0, x1, .*1.2e19 cells.*use the method 'auto'"),
         ({"method": "particle"}, "did you mean 'particles'"),
         ({"method": "particles", "particles": 0}, "at least 1"),
         ({"method": "particles", "particles": 10**9}, "too many for this model; use at most"),

@@ -1,0 +1,111 @@
+"""What is wrong, and since when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ddn.analysis.faults import Fault, Faults, faults_meant
+from ddn.analysis.surprises import Surprise, surprises
+from ddn.arrays import Ints
+from ddn.errors import DDNError, unknown
+from ddn.inference.belief import places_in
+from ddn.inference.engine import Progress, silent
+from ddn.inference.filter import Filter
+from ddn.inference.filtered import FilteredLog
+from ddn.inference.hindsight import Hindsight
+from ddn.inference.log import Log
+from ddn.model.factored import Compilable, Model
+from ddn.records import Records
+
+
+@dataclass(frozen=True, eq=False)
+class History(Sequence[dict[str, str]], Records):
+    """As a sequence, the state at each step from 0."""
+
+    model: Model
+    positions: Ints  # (steps + 1, state variables)
+    log_probability: float | None  # given the log; None if the history is approximate
+
+    def spells(self, name: str) -> list[tuple[str, int, int]]:
+        """One variable's history as (value, first step, last step)."""
+        places = places_in(self.model)
+        if name not in places.states:
+            raise KeyError(unknown("state variable", name, places.states))
+        path, values = self.positions[:, places.columns[name]], places.states[name].values
+        edges = [0, *(np.flatnonzero(np.diff(path)) + 1).tolist(), len(path)]
+        return [(values[path[first]], first, stop - 1) for first, stop in pairwise(edges)]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{"step": step, **state} for step, state in enumerate(self)]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, step: Any) -> Any:
+        if isinstance(step, slice):
+            return [self[each] for each in range(len(self))[step]]
+        return {each.name: each.values[k] for each, k in zip(self.model.states, self.positions[step], strict=True)}
+
+    def __repr__(self) -> str:
+        return f"<History of steps 0 to {len(self) - 1}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis(Records):
+    faults: list[Fault]  # the likeliest first
+    history: History  # the likeliest as a whole, which may differ from each step's likeliest state
+    surprises: list[Surprise]
+    smoothed: FilteredLog
+    method: str  # the filter's, in words
+
+    @property
+    def exact(self) -> bool:
+        return self.smoothed.exact
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each fault. It began between `earliest` and `latest` with a probability of at least 0.9."""
+        return [
+            {"fault": each.name, "variable": each.variable, "probability": each.probability, "since": each.since}
+            | {"earliest": each.began_by(0.05), "latest": each.began_by(0.95)}
+            for each in self.faults
+        ]
+
+    def __repr__(self) -> str:
+        faults = (f"{each.name} {each.probability:.3f}" for each in self.faults[:3])
+        kind = "Diagnosis" if self.exact else "Approximate diagnosis"
+        return f"<{kind} at step {self.smoothed.log.steps}: {'; '.join(faults)}>"
+
+
+def diagnose(
+    network: Compilable, log: Log, faults: Faults = None, *, top: int = 10, progress: Progress = silent
+) -> Diagnosis:
+    """Rank the faults after a log, date the `top` likeliest, and find the likeliest history and `top` surprises.
+
+    By default each value of a hidden variable is a fault, except one that it starts in at least two times in three.
+    Or name them, as `{"bearing": ["worn", "failed"]}` or `["bearing=worn,failed", "turbine*.health=failed"]`.
+    """
+    if not (isinstance(top, int) and top >= 1):
+        raise DDNError(f"`top` is a whole number of at least 1, not {top!r}")
+    if not isinstance(log, Log):
+        raise DDNError("give one unit's log, as from read_log")
+    tracker = Filter(network)
+    meant = faults_meant(tracker.start(), faults)
+    smoothed, hindsight = tracker.look_back(log, progress=lambda share: progress(share / 3))
+    now = {name: smoothed.belief[name] for name in dict(meant)}
+    ranked = [Fault(name, values, min(sum(now[name][each] for each in values), 1.0)) for name, values in meant]
+    ranked.sort(key=lambda fault: -fault.probability)
+    ranked[:top] = [_dated(fault, tracker.model, hindsight) for fault in ranked[:top]]
+    history = History(tracker.model, *hindsight.likeliest())
+    unexpected = surprises(tracker, smoothed, top, lambda share: progress((1 + share) / 2))
+    return Diagnosis(ranked, history, unexpected, smoothed, tracker.method)
+
+
+def _dated(fault: Fault, model: Model, hindsight: Hindsight) -> Fault:
+    if not fault.probability:
+        return fault
+    values = places_in(model).states[fault.variable].values
+    held = hindsight.held(fault.variable, np.array([each in fault.values for each in values]))
+    return replace(fault, onset=np.diff(held / held[-1], prepend=0).clip(0)) if held[-1] else fault

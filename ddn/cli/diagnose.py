@@ -1,0 +1,169 @@
+"""ddn diagnose"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
+from ddn.cli.output import counted, note_absent, print_json, print_table, progress, say
+
+if TYPE_CHECKING:
+    from ddn.analysis.diagnosis import Diagnosis
+
+_LATEST_SPELLS = 6
+_NEGLIGIBLE = 1e-6
+
+
+@click.command("diagnose", short_help="Say what is wrong, and since when.")
+@takes_model
+@click.argument("log")
+@unit_option
+@click.option(
+    "--fault",
+    "faults",
+    multiple=True,
+    metavar="VARIABLE=VALUE[,VALUE]",
+    help="What counts as a fault; * in the variable matches anything. Repeat it for several.  "
+    "[default: each value of a hidden variable, but one that it starts in at least two times in three]",
+)
+@click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="How many of each thing to show.")
+@click.option("-o", "--output", metavar="FILE", help="Draw the beliefs' timeline, as .svg, .png or .pdf.")
+@json_option
+def diagnose(
+    network: ddn.DynamicDecisionNetwork,
+    log: str,
+    unit: str | None,
+    faults: tuple[str, ...],
+    top: int,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Rank the faults that MODEL may have after LOG, and say since when each has held.
+
+    Also shows the most likely history, and the readings that the model least expected.
+    """
+    check_output(output, log)
+    rows = one_log(network, log, unit)
+    assert rows is not None
+    with progress("diagnosing") as show:
+        result = ddn.diagnose(network, rows, faults or None, top=top, progress=show)
+    if output:
+        ddn.draw_timeline(result).save(output)
+    if as_json:
+        print_json(_facts(result))
+        return
+    _print_faults(result, top)
+    if not faults:
+        say("A fault is any value but a variable's usual one at the start; name your own with --fault.")
+    _print_history(result, top)
+    _print_surprises(result)
+    say()
+    note_absent(rows)
+    say(f"Filter: {result.method}. The answers are {'exact' if result.exact else 'approximate'}.")
+    if output:
+        say(f"Wrote {output}")
+
+
+def _facts(result: Diagnosis) -> dict[str, Any]:
+    faults, history = result.records(), result.history
+    for record, fault in zip(faults, result.faults, strict=True):
+        chances = enumerate(() if fault.onset is None else fault.onset.tolist())
+        record["values"] = fault.values
+        record["onset"] = [{"step": step, "probability": chance} for step, chance in chances if chance > _NEGLIGIBLE]
+    return {
+        "step": result.smoothed.log.steps,
+        "faults": faults,
+        "history": {
+            state.name: [
+                {"value": value, "from": first, "to": last} for value, first, last in history.spells(state.name)
+            ]
+            for state in history.model.states
+        },
+        "history_log_probability": history.log_probability,
+        "surprises": [asdict(each) | {"bits": each.bits} for each in result.surprises],
+        "log_likelihood": result.smoothed.log_likelihood,
+        "method": result.method,
+        "exact": result.exact,
+        "absent_columns": result.smoothed.log.absent,
+    }
+
+
+def _when(log: ddn.Log, step: int) -> str:
+    """A step, with the log's first label (such as a date) if that says more."""
+    from ddn.simulation.results import TRUE_STATE, UTILITY
+
+    row = step - (not log.has_start)
+    labels = [name for name in log.labels if name != UTILITY and not name.startswith(TRUE_STATE)]
+    cell = log.labels[labels[0]][row] if labels and row >= 0 else ""
+    return (f"step {step}" if step else "the start") + (f" ({labels[0]} {cell})" if cell not in ("", str(step)) else "")
+
+
+def _print_faults(result: Diagnosis, top: int) -> None:
+    log, records = result.smoothed.log, result.records()
+    shown = [each for each in records[:top] if each["since"] is not None]
+    say(f"Faults at {_when(log, log.steps)}" if shown else "No fault is possible now", bold=True)
+    rows = [
+        [
+            each["fault"],
+            f"{each['probability']:.3f}",
+            _when(log, each["since"]),
+            _span(each["earliest"], each["latest"]),
+        ]
+        for each in shown
+    ]
+    if rows:
+        print_table(["fault", "probability", "if so, since", "90% interval"], rows, right=[1])
+    if rest := [each["probability"] for each in records[top:] if each["probability"]]:
+        say(f"And {len(rest):,} more, each at most {max(rest):.3f}; see --top.")
+
+
+def _span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def _print_history(result: Diagnosis, top: int) -> None:
+    history, model = result.history, result.history.model
+    names = list(dict.fromkeys([*(fault.variable for fault in result.faults), *(each.name for each in model.hidden)]))
+    spells = {name: history.spells(name) for name in names}
+    faulty = {fault.variable for fault in result.faults if history[-1][fault.variable] in fault.values}
+    eventful = names if len(names) <= top else [name for name in names if len(spells[name]) > 1 or name in faulty]
+    say()
+    say(f"The most likely history ({_chance(history.log_probability)})", bold=True)
+    rows = [
+        [name, "..., " * (len(spells[name]) > _LATEST_SPELLS) + ", ".join(map(_spell, spells[name][-_LATEST_SPELLS:]))]
+        for name in eventful[:top]
+    ]
+    if rows:
+        print_table(["variable", "values, with their steps"], rows)
+    if len(eventful) > top:
+        say(f"And {len(eventful) - top:,} more with a change or a fault; see --top.")
+    if len(names) > len(eventful):
+        say(f"No change and no fault in {counted(len(names) - len(eventful), 'variable')}.")
+
+
+def _spell(spell: tuple[str, int, int]) -> str:
+    return f"{spell[0]} ({_span(*spell[1:])})"
+
+
+def _chance(log_probability: float | None) -> str:
+    if log_probability is None:
+        return "approximate: each variable on its own"
+    if log_probability < -700:
+        return f"probability about 1e{round(log_probability / math.log(10))}"
+    return f"probability {math.exp(log_probability):.3g}"
+
+
+def _print_surprises(result: Diagnosis) -> None:
+    say()
+    say("The least expected readings" if result.surprises else "No reading was a surprise", bold=True)
+    rows = [
+        [_when(result.smoothed.log, each.step), f"{each.variable}={each.value}", f"{each.probability:.3g}"]
+        for each in result.surprises
+    ]
+    if rows:
+        print_table(["when", "reading", "probability beforehand"], rows)

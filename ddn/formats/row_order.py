@@ -1,0 +1,86 @@
+"""The two orders of a log's rows, and the check that a log is in the one asked for."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ddn.errors import EvidenceError, TooLargeError
+from ddn.inference.filter import Filter
+from ddn.inference.log import Log
+from ddn.inference.particles import ParticleBeliefs
+
+ACTIONS_FIRST, READINGS_FIRST = ORDERS = ("actions-first", "readings-first")
+_MEANINGS = {
+    ACTIONS_FIRST: "a row's readings follow its decisions",
+    READINGS_FIRST: "a row's decisions respond to its readings",
+}
+# If the model is right, an actions-first log reaches this ratio by chance with a probability below its inverse.
+FAR_LIKELIER = 10_000
+# The check reads a twentieth of the rows in each order; or more, up to these limits, while that is cheap.
+_SHARE, _CHEAP_ROWS, _CHEAP_CELLS, _FEWEST_ROWS = 20, 1000, 10_000_000, 20
+
+
+def way_to_ask(order: str) -> str:
+    return f'if {_MEANINGS[order]}, use --order {order} (in Python, order="{order}")'
+
+
+def as_responses(rows: Log, last_is_taken: bool) -> Log:
+    """The log whose start is the first row's readings, and whose steps are each a row's decisions and the next row's
+    readings. The last row's decisions, if they were taken, are a step after which nothing has been read."""
+    if not len(rows):
+        return rows
+    model = rows.model
+    extra = int(last_is_taken and not (model.ending and rows.readings[-1, -1] > 0))
+    return replace(
+        rows,
+        actions=np.insert(rows.actions[: len(rows) - 1 + extra], 0, model.start_options, axis=0),
+        readings=np.pad(rows.readings, [(0, extra), (0, 0)], constant_values=-1),
+        has_start=True,
+        labels={name: [*cells, *[""] * extra] for name, cells in rows.labels.items()},
+        lines=[*rows.lines, *rows.lines[-1:][:extra]],
+    )
+
+
+def refuse_wrong_order(tables: Sequence[Log], order: str, in_order: Callable[[Log, str], Log]) -> None:
+    """`tables` are units' rows as the file has them, and `in_order` reads one in an order."""
+    if not any((each.actions[1:] != each.actions[:-1]).any() for each in tables):
+        return
+    try:
+        tracker = Filter(tables[0].model)
+        is_sampled = isinstance(tracker.start().batch, ParticleBeliefs)
+    except TooLargeError:
+        return
+    if is_sampled:  # its likelihoods are too noisy to compare
+        return
+    (other,) = set(ORDERS) - {order}
+    cheap = max(min(_CHEAP_ROWS, _CHEAP_CELLS // tracker.cells), _FEWEST_ROWS)
+    left, gain, refusal = max(sum(map(len, tables)) // _SHARE, cheap), 0.0, None
+    for table in tables:
+        if left <= 0:
+            break
+        rows = table.head(left)
+        asked, alternative = (_log_likelihood(tracker, in_order(rows, each)) for each in (order, other))
+        left -= len(rows)
+        if isinstance(asked, float) and isinstance(alternative, float):
+            gain += alternative - asked
+        elif isinstance(asked, float) or isinstance(alternative, float):
+            # A finite weight, so that one unit's slip of the pen does not outweigh all the others.
+            gain += 2 * math.log(FAR_LIKELIER) * (-1 if isinstance(asked, float) else 1)
+            refusal = refusal or (None if isinstance(asked, float) else asked)
+    if gain <= math.log(FAR_LIKELIER):
+        return
+    if refusal:
+        raise EvidenceError(f"{refusal}. But the rows are possible in the other order: {way_to_ask(other)}")
+    raise EvidenceError(
+        f"{tables[0].source}: the rows are at least 1e{int(gain / math.log(10))} times likelier in the other order: "
+        f"{way_to_ask(other)}. If they are {order}, add --trust-order (check_order=False)"
+    )
+
+
+def _log_likelihood(tracker: Filter, log: Log) -> float | EvidenceError:
+    try:
+        return tracker.run(log).log_likelihood
+    except EvidenceError as error:
+        return error

@@ -1,0 +1,202 @@
+"""Forward and backward passes over whole logs on one joint table, for a batch of units with equally many rows.
+
+Beliefs are kept for the backward pass while they fit in `KEPT_CELLS`. Past that, only checkpoints are, and the beliefs
+between them are found again when they are needed; if the checkpoints do not fit either, the same is done to them.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ddn.arrays import Bools, Floats, Ints
+from ddn.inference.belief import one_hot
+from ddn.inference.engine import Impossible, Move, Progress, nothing, silent
+from ddn.inference.factored import Names
+from ddn.inference.log import Log
+from ddn.inference.matrices import Matrices
+from ddn.inference.program import Program, Trail
+from ddn.inference.step_tables import scaled_likelihoods, uncertain_in
+from ddn.inference.stepper import Stepper
+from ddn.model.variables import Space
+
+KEPT_CELLS = 16_000_000
+_LONGEST_STRETCH = 50_000
+
+Tables = tuple[Floats, Bools]  # (units, cells), and whether each is in logs
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some steps that one program takes. Step 0 draws the first state."""
+
+    steps: slice
+    program: Program
+    space: Space  # of the belief after each of its steps
+    repeats: bool  # whether that is the space before them too
+
+
+@dataclass(frozen=True)
+class _Kept:
+    trail: Trail
+    cases: Ints | None = None  # if matrices made it
+
+
+class Passes:
+    """Making one runs the forward pass. `rows` holds each unit's start row and then its steps, unit after unit.
+    With `maximise`, the pass keeps the chance of the likeliest history that leads to each state."""
+
+    def __init__(
+        self, stepper: Stepper, rows: Log, units: int = 1, *, maximise: bool = False, progress: Progress = silent
+    ) -> None:
+        self.units, self.length, self._maximise, self._progress = units, len(rows) // units, maximise, progress
+        model, starts = stepper.model, np.arange(units + 1) * self.length
+        self._context = self._by_unit(stepper.tables.context(nothing(model, units, -1), rows, Move.ADVANCE, starts))
+        soft, self._log_scales = scaled_likelihoods(rows.likelihoods, len(rows))
+        self._soft = self._by_unit(soft)
+        self.stretches = self._plan(stepper, rows)
+        self._fits = sum(map(self._cells, self.stretches)) <= KEPT_CELLS
+        self._kept: list[_Kept] = []
+        self.log_totals = np.empty((units, self.length))  # what each step's belief was divided by
+        self._checkpoints: list[tuple[Sequence[Stretch], Tables]] = []
+        tables: Tables = np.ones((units, 1)), np.zeros(units, bool)
+        for group in self._groups(self.stretches):
+            self._checkpoints.append((group, tables))
+            for stretch in group:
+                tables, kept = self._forward(stretch, tables, self._fits)
+                self._kept += [kept] * self._fits
+                progress(stretch.steps.stop / self.length / 2)
+        self.last: Tables = tables
+
+    @property
+    def log_likelihoods(self) -> Floats:
+        """(units, steps + 1)."""
+        return (self.log_totals.ravel() + self._log_scales).reshape(self.units, self.length)
+
+    def marginals(self, ends: Tables) -> Iterator[tuple[Stretch, Floats]]:
+        """From the last stretch to the first, (units, steps, its variables' values end to end) in hindsight.
+        `ends` weighs the last states, by whatever is known of them from elsewhere."""
+        for stretch, kept in self._backwards():
+            quick = None
+            if kept.cases is not None and not ends[1].any():
+                matrices = _matrices(stretch.program, self._context.shape[2])
+                quick = matrices.back(ends[0], kept.trail.beliefs, kept.cases)
+            if quick:
+                ends, shape = (quick[0], ends[1]), stretch.space.shape
+                marginals = quick[1] if len(shape) == 1 else quick[1] @ _memberships(shape)
+            else:
+                back = stretch.program.run_back(*ends, *self._evidence(stretch), kept.trail, marginals=True)
+                ends, marginals = (back.messages, back.in_logs), back.marginals
+            self._progress(1 - stretch.steps.start / self.length / 2)
+            yield stretch, self._by_unit(marginals)
+
+    def picks(self, ends: Tables, random: np.random.Generator | None = None) -> Iterator[tuple[Stretch, Ints]]:
+        """Likewise, (units, steps, its variables) of one history: drawn at random, or else the likeliest."""
+        assert self._maximise == (random is None)
+        for stretch, kept in self._backwards():
+            rows = len(kept.trail.beliefs)
+            uniforms = np.full(rows, -1.0) if random is None else random.random(rows)
+            back = stretch.program.run_back(*ends, *self._evidence(stretch), kept.trail, uniforms=uniforms)
+            ends = back.messages, back.in_logs
+            yield stretch, self._by_unit(stretch.space.split(back.picks))
+
+    def held(self, ends: Tables, name: str, accepted: Bools) -> Floats:
+        """(units, steps + 1): the log of the weight of the histories in which a variable has accepted values from each
+        step to the last, where it is uncertain. It is relative to the weight of all that `ends` of ones would give."""
+        logs, gained = np.full((self.units, self.length), -np.inf), np.zeros((self.units, 1))
+        for stretch, kept in self._backwards():
+            space, allowed = stretch.space, None
+            for axis in (axis for axis, each in enumerate(space.variables) if each.name == name):
+                allowed = accepted[np.arange(space.size) // space.strides[axis] % space.shape[axis]]
+            back = stretch.program.run_back(*ends, *self._evidence(stretch), kept.trail, allowed=allowed)
+            ends = back.messages, back.in_logs
+            gains = (self._by_unit(back.log_totals) - self.log_totals[:, stretch.steps])[:, ::-1]
+            later = np.cumsum(np.hstack([gained, gains]), axis=1)
+            logs[:, stretch.steps], gained = self._by_unit(back.log_overlaps) + later[:, -2::-1], later[:, -1:]
+            if not np.exp(logs[:, stretch.steps.start] - np.nan_to_num(logs[:, -1])).any():
+                break
+        return logs
+
+    def _plan(self, stepper: Stepper, rows: Log) -> list[Stretch]:
+        model, soft = stepper.model, tuple(rows.likelihoods)
+        first = usual = stepper.tables.hidden
+        if model.observed:
+            known = self._by_unit(rows.readings[:, : len(model.observed)])
+            first, usual = uncertain_in(model, known[:, 0]), uncertain_in(model, known[:, 1:].min(axis=1, initial=0))
+
+        def stretch(start: int, stop: int, before: Names, after: Names) -> Stretch:
+            program = stepper.program(Move.ADVANCE if start else Move.BEGIN, before, after, soft)
+            return Stretch(slice(start, min(stop, self.length)), program, stepper.space(after), before == after)
+
+        stretches = [stretch(0, 1, (), first)]
+        if first != usual and self.length > 1:
+            stretches.append(stretch(1, 2, first, usual))
+        longest = max(min(_LONGEST_STRETCH, KEPT_CELLS // (self.units * stepper.space(usual).size)), 1)
+        starts = range(len(stretches), self.length, longest)
+        return stretches + [stretch(start, start + longest, usual, usual) for start in starts]
+
+    def _cells(self, stretch: Stretch) -> int:
+        return self.units * int(stretch.steps.stop - stretch.steps.start) * stretch.space.size
+
+    def _groups(self, stretches: Sequence[Stretch]) -> list[Sequence[Stretch]]:
+        """As many as there is room to keep a checkpoint for, and at least two."""
+        count = max(KEPT_CELLS // (self.units * stretches[-1].space.size), 2)
+        size = math.ceil(len(stretches) / count)
+        return [stretches[first : first + size] for first in range(0, len(stretches), size)]
+
+    def _backwards(self) -> Iterator[tuple[Stretch, _Kept]]:
+        if self._fits:
+            return zip(reversed(self.stretches), reversed(self._kept), strict=True)
+        return self._again(list(self._checkpoints))
+
+    def _again(self, pending: list[tuple[Sequence[Stretch], Tables]]) -> Iterator[tuple[Stretch, _Kept]]:
+        while pending:
+            stretches, tables = pending.pop()
+            if len(stretches) == 1:
+                yield stretches[0], self._forward(stretches[0], tables, True)[1]
+                continue
+            *earlier, final = self._groups(stretches)
+            for group in earlier:
+                pending.append((group, tables))
+                for stretch in group:
+                    tables = self._forward(stretch, tables, False)[0]
+            pending.append((final, tables))
+
+    def _forward(self, stretch: Stretch, tables: Tables, keep: bool) -> tuple[Tables, _Kept]:
+        program, (context, soft) = stretch.program, self._evidence(stretch)
+        count = len(context) // self.units
+        is_plain = stretch.repeats and not (self._maximise or soft.shape[1] or tables[1].any())
+        suits = is_plain and Matrices.suit(program, len(context))
+        if suits and (quick := _matrices(program, context.shape[1]).forward(tables[0], context)):
+            trail, totals, cases = quick
+            self.log_totals[:, stretch.steps] = totals.reshape(self.units, count)
+            kept = _Kept(Trail(trail, np.zeros(len(trail), bool)), cases)
+            return (trail[count - 1 :: count].copy(), tables[1]), kept
+        starts = np.arange(self.units + 1) * count
+        outcome = program.run(*tables, starts, context, soft, maximise=self._maximise, keep=keep)
+        if outcome.impossible_row >= 0:
+            raise Impossible(outcome.impossible_row // count)
+        self.log_totals[:, stretch.steps] = outcome.log_likelihoods.reshape(self.units, count)
+        return (outcome.beliefs, outcome.in_logs), _Kept(outcome.trail)
+
+    def _evidence(self, stretch: Stretch) -> tuple[Ints, Floats]:
+        context, soft = self._context[:, stretch.steps], self._soft[:, stretch.steps]
+        rows = self.units * context.shape[1]
+        return np.ascontiguousarray(context).reshape(rows, -1), np.ascontiguousarray(soft).reshape(rows, soft.shape[2])
+
+    def _by_unit(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(self.units, len(array) // self.units, *array.shape[1:])
+
+
+_matrices = lru_cache(maxsize=16)(Matrices.of)
+
+
+@lru_cache(maxsize=16)
+def _memberships(shape: tuple[int, ...]) -> Floats:
+    """(cells, the axes' values end to end): 1 where a cell has that value."""
+    positions = np.indices(shape).reshape(len(shape), math.prod(shape))
+    return np.hstack([np.zeros((math.prod(shape), 0)), *map(one_hot, positions, shape)])

@@ -1,0 +1,153 @@
+"""Beliefs through a log: a strip for each variable, with the decisions that were taken."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle, pairwise
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.colors import to_hex
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from ddn.analysis.diagnosis import Diagnosis
+from ddn.analysis.faults import states_matching, usual_values
+from ddn.arrays import Floats
+from ddn.errors import DDNError
+from ddn.inference.filter import Filter
+from ddn.inference.filtered import FilteredLog
+from ddn.model.factored import Decision, State
+from ddn.render import style
+from ddn.render.labels import plain
+from ddn.render.plot import Plot, literal
+
+MOST_STRIPS = 16
+_MOST_COLUMNS, _MOST_BANDS, _MOST_DECISION_ROWS = 400, 24, 4
+_COLOURS = ("#f0b040", "#b5342a", "#4a90c8", "#3d9970", "#9a6cb4", "#8c7a00", "#e58bb0")
+_MARKERS = "ov^sDP*X"
+_MARK: dict[str, Any] = {
+    "linestyle": "",
+    "color": style.INK,
+    "markeredgecolor": style.PAPER,
+    "markeredgewidth": 0.5,
+    "markersize": 5,
+}
+
+
+def draw_timeline(result: FilteredLog | Diagnosis, variables: Sequence[str] | str | None = None) -> Plot:
+    """Each variable's distribution at each step, from `Filter.run`, `Filter.smooth` or `diagnose`.
+
+    `variables` may use `*`. By default they are the hidden ones, and of many, those likeliest to be faulty now.
+    """
+    beliefs = result.smoothed if isinstance(result, Diagnosis) else result
+    if not len(beliefs):
+        raise DDNError("the log has no rows, so there is no timeline to draw")
+    model, usual = beliefs.log.model, usual_values(Filter(beliefs.log.model).start())
+    if variables is None:
+        suspects = _suspects(result, usual)
+        names = (
+            suspects[:MOST_STRIPS]
+            if len(suspects) > MOST_STRIPS
+            else [s.name for s in model.states if s.name in suspects]
+        )
+    else:
+        patterns = [variables] if isinstance(variables, str) else variables
+        suspects = names = list({state.name: 0 for each in patterns for state in states_matching(model, each)})
+    if not names:
+        raise DDNError("name at least one variable to draw")
+    states = [beliefs.belief.batch.variable(name) for name in names]
+    height = min(0.85, max(0.26, 3.2 / len(states)))
+    homes, rows = _decision_rows(beliefs, names)
+    plot = Plot(7.2, 1.1 + height * len(states) + 0.22 * len(rows))
+    entries = _draw_strips(plot, beliefs, states, usual)
+    heights = [-row - 0.5 for row in range(len(names))] + [(row + 0.6) * 0.22 / height for row in range(len(rows))]
+    entries += _draw_decisions(plot, beliefs, {decision: heights[row] for decision, row in homes.items()})
+    plot.axes.set_yticks(heights, [plain(name) for name in (*names, *rows)], **literal())
+    top = (len(rows) + 0.2) * 0.22 / height if rows else 0
+    plot.axes.set(xlim=(beliefs.steps[0] - 0.5, beliefs.steps[-1] + 0.5), ylim=(-len(names), top))
+    plot.axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    plot.axes.tick_params(axis="y", length=0)
+    plot.axes.spines["left"].set_visible(False)
+    plot.label_axes("step", "")
+    plot.legend(entries)
+    note = f"{'Probabilities' if beliefs.exact else 'Approximate probabilities'}, given "
+    note += "the whole log" if beliefs.smoothed else "the log up to each step"
+    plot.note(note + f"; the {len(names)} of {len(suspects)} likeliest to be faulty now" * (len(names) < len(suspects)))
+    return plot
+
+
+def _suspects(result: FilteredLog | Diagnosis, usual: Mapping[str, str]) -> list[str]:
+    if isinstance(result, FilteredLog):
+        return sorted(usual, key=lambda name: result.belief[name][usual[name]])
+    return list(dict.fromkeys(fault.variable for fault in result.faults)) or list(usual)
+
+
+def _draw_strips(
+    plot: Plot, beliefs: FilteredLog, states: Sequence[State], usual: Mapping[str, str]
+) -> list[tuple[Artist, str]]:
+    """The usual value is the pale background, and the others are stacked on it, the last at the bottom."""
+    edges = np.unique(np.linspace(0, len(beliefs), _MOST_COLUMNS + 1).astype(int))
+    pales = {state.name: usual.get(state.name, state.values[0]) for state in states}
+    # The variable with the most stages chooses first, so that they run from amber to red.
+    staged = sorted((state for state in states if state.size <= len(_COLOURS)), key=lambda state: -state.size)
+    others = dict.fromkeys(value for state in staged for value in state.values if value != pales[state.name])
+    named, legend = dict(zip(others, cycle(_COLOURS))), dict[tuple[str, str], None]()
+    for row, state in enumerate(states):
+        chances = np.add.reduceat(beliefs.marginal(state.name), edges[:-1]) / np.diff(edges)[:, None]
+        labels, chances = _bands(state, chances)
+        if state.size > len(_COLOURS):
+            colours = [to_hex(each) for each in colormaps["viridis_r"](np.linspace(0, 1, len(labels)))]
+        else:
+            colours = [style.FAINT if label == pales[state.name] else named[label] for label in labels]
+        shown = np.unique(np.linspace(0, len(labels) - 1, len(_COLOURS)).round().astype(int))
+        legend |= {(colours[band], labels[band]): None for band in shown}
+        floor = np.full(len(chances), -row - 0.94)
+        for band in sorted(range(len(labels)), key=lambda band: (colours[band] == style.FAINT, -band)):
+            ceiling, steps = floor + 0.88 * chances[:, band], edges + beliefs.steps[0] - 0.5
+            plot.axes.stairs(ceiling, steps, baseline=floor, fill=True, color=colours[band], linewidth=0)
+            floor = np.asarray(ceiling)
+    plain_ones = [label for colour, label in legend if colour == style.FAINT]
+    entries = [(style.FAINT, ", ".join(plain_ones))] * bool(plain_ones) + [
+        each for each in legend if each[0] != style.FAINT
+    ]
+    return [(Patch(color=colour), plain(label)) for colour, label in entries]
+
+
+def _bands(state: State, chances: Floats) -> tuple[list[str], Floats]:
+    """A variable with very many values is drawn in ranges of them."""
+    edges = np.unique(np.linspace(0, state.size, _MOST_BANDS + 1).astype(int)).tolist()
+    ends = [(state.values[first], state.values[stop - 1]) for first, stop in pairwise(edges)]
+    labels = [first if first == last else f"{first} to {last}" for first, last in ends]
+    return labels, np.add.reduceat(chances, edges[:-1], axis=1)
+
+
+def _decision_rows(beliefs: FilteredLog, names: Sequence[str]) -> tuple[dict[Decision, int], list[str]]:
+    """A component's decision goes on its strip. Each other one that is ever not its default gets a row above."""
+    model, homes, rows = beliefs.log.model, dict[Decision, int](), list[str]()
+    for decision, options, default in zip(model.decisions, beliefs.log.actions.T, model.start_options, strict=True):
+        if model.origin(decision.name)[0]:
+            prefix = decision.name.partition(".")[0] + "."
+            for row in [row for row, name in enumerate(names) if name.startswith(prefix)][:1]:
+                homes[decision] = row
+        elif (decision.default is None or (options != default).any()) and len(rows) < _MOST_DECISION_ROWS:
+            homes[decision] = len(names) + len(rows)
+            rows.append(decision.name)
+    return homes, rows
+
+
+def _draw_decisions(plot: Plot, beliefs: FilteredLog, heights: Mapping[Decision, float]) -> list[tuple[Artist, str]]:
+    """A decision is marked between the step at which it was taken and the next."""
+    log, spots = beliefs.log, dict[str, list[tuple[float, float]]]()
+    grain = max(len(log) // _MOST_COLUMNS, 1)
+    for decision, options in zip(log.model.decisions, log.actions[int(log.has_start) :].T, strict=True):
+        for position in np.unique(options) if decision in heights else ():
+            if (option := decision.values[position]) != decision.default:
+                steps = np.unique(np.flatnonzero(options == position) // grain) * grain + 0.5
+                label = f"{log.model.origin(decision.name)[1]}: {option}"
+                spots.setdefault(label, []).extend((step, heights[decision]) for step in steps.tolist())
+    lines = [
+        plot.axes.plot(*np.transpose(points), marker=marker, clip_on=False, **_MARK)[0]
+        for points, marker in zip(spots.values(), cycle(_MARKERS))
+    ]
+    return list(zip(lines[: len(_MARKERS)], map(plain, spots), strict=False))
