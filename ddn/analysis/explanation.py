@@ -17,7 +17,7 @@ from ddn.planning.choosing import PolicyLike
 from ddn.planning.planner import FlatPlanner
 from ddn.records import Records
 
-_TIE = 1e-9
+_TIE = 1e-6  # of the value
 
 
 @dataclass(frozen=True, eq=False, repr=False)

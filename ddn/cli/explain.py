@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from ddn.analysis.information import ValueOfTests
 
 MOST_LINES = 8
+LONGEST_HEADING = 36
 
 horizon_option = click.option(
     "--horizon", type=click.IntRange(1), help="Be exact for this many decisions, and count nothing after."
@@ -40,15 +43,15 @@ def explain(
     network: ddn.DynamicDecisionNetwork, variables: tuple[str, ...], episodes: int | None, **common: Any
 ) -> None:
     """Say what to do next in MODEL after the history in LOG, why, and what would change the advice."""
-    explanation = _answer(ddn.explain, network, common, variables=variables or None, episodes=episodes)
-    if not common["as_json"]:
-        _print_explanation(explanation)
-        return
+    question = partial(ddn.explain, variables=variables or None, episodes=episodes)
+    _answer(question, _print_explanation, _explanation_json, network, common)
+
+
+def _explanation_json(explanation: Explanation) -> dict[str, Any]:
     plain = ("action", "value", "runner_up", "margin", "variables", "exact", "method", "episodes", "steps")
-    print_json(
-        {key: getattr(explanation, key) for key in plain}
-        | {key: [asdict(each) for each in getattr(explanation, key)] for key in ("actions", "plan", "thresholds")}
-    )
+    return {key: getattr(explanation, key) for key in plain} | {
+        key: [asdict(each) for each in getattr(explanation, key)] for key in ("actions", "plan", "thresholds")
+    }
 
 
 @click.command("tests", short_help="Say which test is worth its cost.")
@@ -62,30 +65,37 @@ def explain(
 @json_option
 def value_tests(network: ddn.DynamicDecisionNetwork, sensors: tuple[str, ...], **common: Any) -> None:
     """Value each sensor and inspection of MODEL in the coming step, after the history in LOG."""
-    tests = _answer(ddn.value_of_tests, network, common, sensors=sensors or None)
-    if not common["as_json"]:
-        _print_tests(tests)
-        return
-    print_json(
+    _answer(partial(ddn.value_of_tests, sensors=sensors or None), _print_tests, _tests_json, network, common)
+
+
+def _tests_json(tests: ValueOfTests) -> dict[str, Any]:
+    return (
         {"readings": [asdict(each) | {"net": each.net, "verdict": each.verdict} for each in tests.readings]}
         | {"perfect": [asdict(each) for each in tests.perfect]}
         | {key: getattr(tests, key) for key in ("perfect_information", "omitted", "exact", "method")}
     )
 
 
-def _answer(question: Any, network: ddn.DynamicDecisionNetwork, common: dict[str, Any], **own: Any) -> Any:
+def _answer(
+    question: Callable[..., Any],
+    in_words: Callable[[Any], None],
+    as_json: Callable[[Any], dict[str, Any]],
+    network: ddn.DynamicDecisionNetwork,
+    common: dict[str, Any],
+) -> None:
     check_output(common["plot"], common["log"], common["policy"])
     history = one_log(network, common["log"], common["unit"])
     with progress("planning"):
         belief = None if history is None else ddn.Filter(network).run(history).belief
-        answer = question(
-            network, belief, policy=chosen_policy(network, common["policy"], common["horizon"], None), **own
-        )
+        answer = question(network, belief, policy=chosen_policy(network, common["policy"], common["horizon"], None))
         if common["plot"]:
             ddn.draw_reasons(answer).save(common["plot"])
-    if history is not None and not common["as_json"]:
+    if common["as_json"]:
+        print_json(as_json(answer))
+        return
+    in_words(answer)
+    if history is not None:
         note_absent(history)
-    return answer
 
 
 def _print_explanation(explanation: Explanation) -> None:
@@ -105,6 +115,8 @@ def _print_explanation(explanation: Explanation) -> None:
         for name in actions[0].parts
     ]
     headings = ["expected utility", *(describe(each.action) for each in actions)]
+    if len(headings[1]) > LONGEST_HEADING:
+        headings[1] = "(as advised)"
     print_table(headings, [*rows, ["total", *(rounded(each.value) for each in actions)]], right=range(1, len(headings)))
     say()
     if explanation.thresholds:
@@ -135,6 +147,7 @@ def _print_tests(tests: ValueOfTests) -> None:
         say(f"No test is {'clearly ' * close}worth its cost now.", bold=True)
     else:
         say("There is no test to order.", bold=True)
+    ordered = {each.sensor for each in tests.readings if each.ordered_by and each.action}
     if tests.readings:
         say()
         rows = [
@@ -148,6 +161,7 @@ def _print_tests(tests: ValueOfTests) -> None:
                 each.against or "",
             ]
             for each in tests.readings
+            if each.ordered_by or each.sensor not in ordered  # an inspection's value is already net of the routine one
         ]
         print_table(["next reading", "bits", "value", "cost", "net", "verdict", "against"], rows, right=range(1, 5))
     if any((each.cost or 0) < 0 for each in tests.readings):

@@ -65,8 +65,6 @@ def sensitivity(
         plain = {key: getattr(answer, key) for key in ("action", "value", "exact", "method")}
         print_json(plain | {"parameters": [_as_json(each) for each in sweeps], "skipped": skipped})
         return
-    if history is not None:
-        note_absent(history)
     say(f"Do: {answer.describe(answer.action)}", bold=True)
     flips = [line for each in sweeps for line in each.flips_in_words()]
     if sweeps:
@@ -84,6 +82,8 @@ def sensitivity(
         say(f"{name} was not varied: {reason}.")
     say()
     say(answer.accuracy)
+    if history is not None:
+        note_absent(history)
 
 
 def _numbers(name: str, text: str, separator: str) -> list[float]:
