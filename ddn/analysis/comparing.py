@@ -13,6 +13,7 @@ from ddn.errors import DDNError, TooLargeError, located, unknown
 from ddn.inference.belief import Belief
 from ddn.model.factored import Compilable, Model
 from ddn.model.variables import amount
+from ddn.parallel import spread
 from ddn.planning.choosing import NAMED_POLICIES, PolicyLike, policy_for
 from ddn.planning.wear import Wear, wear_in, wear_of
 from ddn.simulation.policy import Policy
@@ -55,6 +56,8 @@ def compare(
     check_whole("seed", seed, 0, 2**63)
     if not model.decisions:
         raise DDNError("this model has no decisions, so there are no policies to compare; add one under `decisions`")
+    # Bad workers or a bad scheduler are refused here, so as not to pass for a rival's fault.
+    list(spread(str, [], workers=workers, scheduler=scheduler))
     belief = None if belief is None else going_on(model, belief)
     steps, uncovered = _length(model, 0 if belief is None else belief.step, steps)
     event, wears = _failure(model, failure)
@@ -100,7 +103,8 @@ def compare(
     for number, name in enumerate(entrants):
         tell(number, f"preparing {name}")
         attempt(name, partial(prepare, name))
-    episodes = episodes or episodes_for(affordable_decisions(model, ready[first]), steps, _MOST_DEFAULT_EPISODES)
+    decisions = min(affordable_decisions(model, policy) for policy in ready.values())
+    episodes = episodes or episodes_for(decisions, steps, _MOST_DEFAULT_EPISODES)
     for number, name in enumerate(ready):
         attempt(name, partial(score, name, number, episodes))
     counted = (
@@ -174,7 +178,7 @@ def _policy(tuner: Tuner, given: PolicyLike) -> Policy:
     if given not in RULES:
         return policy_for(model, "lookahead" if given == "planner" else given)
     if not tuner.wears:
-        raise DDNError("nothing here wears out in a way that a decision puts right (name a failure, if there is one)")
+        raise DDNError("nothing wears out that a job can put right; if something does, name it as the failure")
     if given != "run_to_failure":
         return tuner.calendar() if given == "calendar" else tuner.threshold()
     if not any(rule.corrective for rule in tuner.run_to_failure.rules):

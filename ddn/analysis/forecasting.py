@@ -74,10 +74,10 @@ class Forecast(Records):
         if self.mean_steps == 0:
             return f"{self.event} already holds."
         if self.mean_steps is not None:
-            mean = _figure(self.mean_steps) + (f" ± {_figure(error, 2)}" if error else "")
+            mean = _figure(self.mean_steps) + (f" ± {_figure(error, 1)}" if error else "")
             return f"{under} comes in {mean} step{'s' * (mean != '1')} on average."
         if self.episodes is None:
-            chance = f"may never happen: its chance is {_percent(self.probability_ever)}"
+            chance = f"may never happen: the chance that it does is {_percent(self.probability_ever)}"
             return f"{under} {chance if self.probability_ever else 'never happens'}."
         within = "" if self.searched_steps is None else f" within {self.searched_steps:,} steps"
         share = _percent(self.probability_ever) if self.probability_ever else "none"

@@ -1,6 +1,9 @@
 """How much to simulate when the user does not say. It is counted in decisions, so that answers repeat."""
 
+from functools import lru_cache
+
 from ddn.errors import DDNError
+from ddn.inference.filter import Filter
 from ddn.model.factored import Model
 from ddn.planning.decomposition.planner import DecompositionPlanner
 from ddn.planning.planner import Planner
@@ -12,11 +15,18 @@ FEWEST_EPISODES = 30
 def affordable_decisions(model: Model, policy: Policy) -> int:
     """About how many simulated decisions take a few seconds."""
     size = len(model.states) + 2
+    if getattr(policy, "uses_beliefs", True):
+        size += _belief_cells(model) // 40
     if not getattr(policy, "batched", True):
         return 2_000 if isinstance(policy, Planner) else 200_000 // size
     if not getattr(policy, "uses_beliefs", True):
         return 40_000_000 // size
     return (1_000_000 if isinstance(policy, DecompositionPlanner) else 2_000_000) // size
+
+
+@lru_cache(maxsize=1)
+def _belief_cells(model: Model) -> int:
+    return Filter(model).cells
 
 
 def episodes_for(decisions: float, steps: float, most: int) -> int:

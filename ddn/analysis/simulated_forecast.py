@@ -22,6 +22,7 @@ from ddn.simulation.watching import Watch
 
 _MOST_EPISODES = 10_000
 _SHORTEST_SEARCH, _LONGEST_SEARCH = 100, 10_000
+_LONGEST_FILTERED_SEARCH = 3000
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,15 @@ class Sampler:
     def first_times(self, event: Event, steps: int) -> tuple[Ints, Bools, int]:
         """Each episode's time or NEVER; which were cut off while still waiting; and after how many steps."""
         decisions = affordable_decisions(self.model, self.policy)
-        longest = max(min(max(decisions // FEWEST_EPISODES, _SHORTEST_SEARCH), _LONGEST_SEARCH), steps)
+        limit = _LONGEST_FILTERED_SEARCH if getattr(self.policy, "uses_beliefs", True) else _LONGEST_SEARCH
+        longest = max(min(max(decisions // FEWEST_EPISODES, _SHORTEST_SEARCH), limit), steps)
         if self.episodes is None:
             pilot = replace(self, episodes=FEWEST_EPISODES, progress=None).first_times(event, steps)
             waits = np.where(pilot[1], longest, np.maximum(pilot[0], 1))
             episodes = episodes_for(decisions, float(waits.mean()), _MOST_EPISODES)
-            return pilot if episodes == FEWEST_EPISODES else replace(self, episodes=episodes).first_times(event, steps)
+            return (
+                pilot if episodes < 2 * FEWEST_EPISODES else replace(self, episodes=episodes).first_times(event, steps)
+            )
         over = self._already_over(self.episodes)
         times = np.full(len(over[0]), NEVER)
         if len(times) and not event.needs_a_reading:

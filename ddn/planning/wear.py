@@ -48,7 +48,8 @@ def wear_in(model: Model) -> list[Wear]:
         moves = _moves(model, states[0])
         others = moves - sparse.diags_array(moves.diagonal())
         failed = (others.sum(axis=1) == 0) & (others.sum(axis=0) > 0)
-        if failed.any():
+        # A flag that only a decision raises rests at such a value too, but starts there.
+        if failed.any() and not failed[states[0].initial.outcomes].all():
             found.append(wear_of(model, states[0], [states[0].values[k] for k in np.flatnonzero(failed).tolist()]))
     return sorted(found, key=lambda wear: -_stake(model, wear.states[0]))
 

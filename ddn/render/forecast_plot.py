@@ -3,6 +3,7 @@
 import textwrap
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -11,8 +12,10 @@ from ddn.analysis.forecasting import Forecast
 from ddn.analysis.predictions import Prediction
 from ddn.errors import DDNError
 from ddn.render import style
-from ddn.render.labels import ACTION_COLOURS, figure, plain
+from ddn.render.labels import figure, plain
 from ddn.render.plot import Plot, literal
+
+_MOST_LAYERS = 6
 
 
 def draw_forecast(forecast: Forecast) -> Plot:
@@ -20,7 +23,7 @@ def draw_forecast(forecast: Forecast) -> Plot:
     if not isinstance(forecast, Forecast):
         raise DDNError("a forecast is drawn from what `forecast` returns")
     first = next(iter(forecast.predictions.values()), None)
-    below = first if first and len(first.values) <= len(ACTION_COLOURS) and len(first.steps) > 1 else None
+    below = first if first and len(first.values) <= _MOST_LAYERS and len(first.steps) > 1 else None
     plot = Plot(6.4, 4.4 if below else 3.2)
     axes, chances = plot.axes, np.array(forecast.probability_by_step)
     steps = np.arange(len(chances))
@@ -59,7 +62,11 @@ def draw_forecast(forecast: Forecast) -> Plot:
 
 
 def _stack(plot: Plot, axes: Axes, prediction: Prediction) -> None:
-    layers = axes.stackplot(prediction.steps, prediction.probabilities.T, colors=ACTION_COLOURS, alpha=0.85)
+    # One hue, darker for later values, since a green or a red would pass a judgement on them.
+    shades = colormaps["Blues"](np.linspace(0.15, 0.9, len(prediction.values)))
+    layers = axes.stackplot(
+        prediction.steps, prediction.probabilities.T, colors=shades, edgecolor=style.PAPER, linewidth=0.5
+    )
     axes.set_ylim(0, 1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     plot.label_axes("steps from now", plain(prediction.name), axes)

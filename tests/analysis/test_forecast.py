@@ -1,0 +1,196 @@
+"""Forecasts against a brute-force chain over every state, and against known answers."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import ddn
+from ddn.analysis import default_chain, first_passage
+from ddn.cli import main
+from tests import oracles
+
+
+def brute_force(spec, weights, step, holds, steps):
+    """The chance of a first hit at each step, whether some weight never hits, and the states that steps reach."""
+    states = oracles.assignments(spec, spec.states)
+    hit, ended = (np.array([test(s) for s in states]) for test in (holds, lambda s: oracles.has_ended(spec, s)))
+
+    def chance(state, following, phase):
+        case = state | {f"next.{n}": v for n, v in following.items()} | dict.fromkeys(spec.decisions, 0)
+        return math.prod(oracles.entry(spec.next[n], case | {"step": phase}, following[n]) for n in spec.states)
+
+    matrices = [np.array([[chance(a, b, phase) for b in states] for a in states]) for phase in range(3)]
+    waiting = everything = np.array([weights.get(tuple(state.values()), 0.0) for state in states])
+    hits, reached, lost = [], [], 0.0
+    for now in range(step, step + steps + 1):
+        hits.append(waiting[hit].sum())
+        reached.append(everything)
+        lost += waiting[ended & ~hit].sum()
+        waiting = waiting * ~(hit | ended)
+        if now == spec.horizon or (now > step + 4 and waiting.sum() < 1e-14):
+            break
+        waiting, everything = (each @ matrices[min(now, 2)] for each in (waiting, everything * ~ended))
+    return np.array(hits), lost > 0 or waiting.sum() > (0 if spec.horizon else 1e-9), states, reached
+
+
+def random_case(seed):
+    spec = oracles.random_spec(seed)
+    network, event = oracles.build(spec), dict.fromkeys(spec.states[: 1 + seed % 2], 1)
+    belief, weights = None, oracles.start_weights(spec, seen=False)
+    if seed % 3 and not all(oracles.has_ended(spec, dict(zip(spec.states, key, strict=True))) for key in weights):
+        belief = ddn.Agent(network).update()
+        weights = dict(
+            zip((tuple(s.values()) for s in oracles.assignments(spec, spec.states)), belief.flat(), strict=True)
+        )
+    truth = brute_force(spec, weights, int(belief is not None), lambda state: event.items() <= state.items(), 6000)
+    return spec, network, dict.fromkeys(event, "v1"), belief, truth
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_the_exact_forecast_is_the_brute_force_one(seed, monkeypatch):
+    if seed % 5 < 2:
+        monkeypatch.setattr(first_passage, "_FEW_CELLS", 0)
+    spec, network, event, belief, (hits, may_never, states, reached) = random_case(seed)
+    result, cumulative = ddn.forecast(network, event, belief, steps=4), np.cumsum(hits)
+    assert result.exact
+    assert result.probability_by_step == pytest.approx([cumulative[min(k, len(hits) - 1)] for k in range(5)], abs=1e-12)
+    assert result.probability_ever == pytest.approx(cumulative[-1], abs=1e-8)
+    assert result.mean_steps == (None if may_never else pytest.approx(hits @ np.arange(len(hits)), rel=1e-6))
+    assert result.quantiles == {q: next(iter(np.flatnonzero(cumulative >= q)), None) for q in result.quantiles}
+    reached = [weights / weights.sum() for weights in reached[:5] if weights.any()]
+    for name in spec.states:
+        expected = [np.bincount([state[name] for state in states], weights) for weights in reached]
+        assert result.predictions[name].probabilities == pytest.approx(np.array(expected))
+    for name in spec.sensors if len(reached) > 1 else ():
+        context = dict.fromkeys(spec.decisions, 0) | {"step": int(belief is not None)}
+        chance = sum(
+            weight * each
+            for state, weight in zip(states, reached[1], strict=True)
+            for read, each in oracles.possible_readings(
+                spec, context | {f"next.{n}": v for n, v in state.items()}, [name]
+            )
+            if read[name] == 0
+        )
+        assert result.predictions[name][1]["v0"] == pytest.approx(chance)
+
+
+@pytest.mark.parametrize("seed", range(50, 70))
+def test_the_simulated_one_agrees_within_its_errors(seed, monkeypatch):
+    _, network, event, belief, _ = random_case(seed)
+    exact = ddn.forecast(network, event, belief, steps=3)
+    monkeypatch.setattr(default_chain, "MOST_CHAIN_CELLS", 0)
+    monkeypatch.setattr("ddn.analysis.simulated_forecast._LONGEST_SEARCH", 300)
+    result = ddn.forecast(network, event, belief, steps=3, episodes=4000)
+    assert not result.exact and "approximate" in result.summary()[-1]
+    assert result.probability_by_step == pytest.approx(exact.probability_by_step, abs=0.032)
+    if exact.mean_steps and exact.mean_steps < 25:
+        assert result.mean_steps == pytest.approx(exact.mean_steps, abs=4 * result.mean_standard_error + 1e-9)
+    if exact.probability_ever < 0.99:
+        assert result.mean_steps is None
+    for name, prediction in result.predictions.items():
+        if len(prediction.probabilities):
+            assert prediction.probabilities[0] == pytest.approx(exact.predictions[name].probabilities[0], abs=0.06)
+
+
+def command(*arguments):
+    return CliRunner().invoke(main, ["forecast", *map(str, arguments)])
+
+
+def test_the_pump_has_its_reference_values():
+    result = json.loads(command("pump", "pump_log.csv", "--event", "bearing=failed", "--steps", 12, "--json").output)
+    chances = result["probability_by_step"]
+    assert [chances[k] for k in (0, 1, 4, 12)] == pytest.approx([0.031207, 0.095971, 0.222385, 0.469055], abs=1e-6)
+    assert (len(chances), result["exact"], result["mean_steps"]) == (13, True, pytest.approx(19.289699, abs=1e-6))
+
+
+def wearing(rate, **settings):
+    network = ddn.DynamicDecisionNetwork(**settings)
+    network.add_decision("act", ["run", "fix"], default="run")
+    rules = [{"if": {"act": "fix"}, "then": "ok"}, {"if": {"wear": "ok"}, "then": [1 - rate, rate]}, {"then": "bad"}]
+    network.add_state("wear", ["ok", "bad"], initial="ok", next=rules, observed=True)
+    return network
+
+
+def test_a_rare_event_is_not_cut_off():
+    result = ddn.forecast(wearing(1e-9), "wear=bad", steps=2)
+    assert result.mean_steps == pytest.approx(1e9, rel=1e-9)
+    assert result.quantiles[0.5] == pytest.approx(math.log(2) * 1e9, rel=1e-5)
+
+
+def test_a_reading_is_an_event_still_to_come():
+    network = wearing(0.0)
+    network.add_sensor("alarm", ["on", "off"], reading=[0.2, 0.8])
+    for policy, margin in ((None, 1e-9), ("random", 0.4)):
+        result = ddn.forecast(network, "alarm=on", policy=policy, episodes=2000)
+        assert (result.probability_by_step[0], result.mean_steps) == (0, pytest.approx(5, abs=margin))
+    assert "never happens" in ddn.forecast(network, "wear=bad").summary()[0]
+
+
+def test_a_policy_changes_the_wait():
+    def fix_at_odd_steps(belief):
+        return "fix" if belief.step % 2 else "run"
+
+    result = ddn.forecast(wearing(0.5), "wear=bad", policy=fix_at_odd_steps, steps=3, episodes=800)
+    assert result.mean_steps == pytest.approx(3, abs=4 * result.mean_standard_error)
+    assert result.predictions["wear"][2] == {"ok": 1, "bad": 0}
+
+
+@pytest.mark.parametrize("cells", [0, 100])
+def test_forbidden_defaults_matter_only_before_the_event(cells, monkeypatch):
+    monkeypatch.setattr(default_chain, "MOST_CHAIN_CELLS", cells)
+    network = wearing(0.25)
+    network.add_state("lamp", ["on", "off"], initial="on", next=[0.99, 0.01])
+    network.forbid({"act": "run", "wear": "bad"})
+    result = ddn.forecast(network, "wear=bad", episodes=2000)
+    assert result.mean_steps == pytest.approx(4, abs=4 * (result.mean_standard_error or 1e-9))
+    assert result.predictions["wear"].steps == range(2)
+    with pytest.raises(ddn.DDNError, match="forbid"):
+        ddn.forecast(network, "lamp=off", steps=0)
+
+
+@pytest.mark.parametrize("policy", [None, "random"])
+def test_at_the_horizon_only_the_present_is_left(policy):
+    network = wearing(0.5, horizon=1)
+    result = ddn.forecast(network, "wear=bad", ddn.Agent(network).update(), steps=2, policy=policy)
+    assert (result.probability_by_step, result.mean_steps) == (pytest.approx([0.5] * 3, abs=0.02), None)
+
+
+def test_counts_and_copies_on_large_networks():
+    plant = ddn.load("plant", {"n": 3})
+    exact = ddn.forecast(plant, "working=..2")
+    assert exact.exact and exact.mean_steps == pytest.approx(ddn.forecast(plant, "pump.health=failed").mean_steps)
+    mdp = plant.to_mdp(reveal=True)
+    going = np.array(["failed" not in state for state in mdp.states])
+    chain = mdp.transitions[0].toarray()[going][:, going]
+    assert exact.mean_steps == pytest.approx(np.linalg.solve((np.eye(len(chain)) - chain).T, mdp.start[going]).sum())
+    farm = ddn.load("wind_farm")
+    assert ddn.forecast(farm, {"turbine7.health": ["worn", "failed"]}, steps=1, episodes=50).exact
+    result = ddn.forecast(farm, "running=..47", episodes=200)
+    assert not result.exact and result.mean_standard_error > 0 and result.predictions["weather"].standard_errors is None
+
+
+def test_the_answer_comes_first_and_can_be_drawn(tmp_path):
+    result = command("pump", "--event", "bearing=worn,failed", "--predict", "drip", "--plot", tmp_path / "f.svg")
+    assert result.output.startswith("Under the default decisions, bearing=worn,failed comes in ")
+    assert "drip then" in result.output and "50% by step" in (tmp_path / "f.svg").read_text()
+    frame = ddn.forecast(ddn.load("pump"), "bearing=failed", steps=3).to_frame()
+    assert frame["probability"].tolist() == pytest.approx(frame["bearing=failed"].tolist())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["pump", "--event", "bering=failed"], "did you mean 'bearing'"),
+        (["pump", "--event", "bearing=broken"], "unknown value 'broken'"),
+        (["pump", "--event", "bearing"], "VARIABLE=VALUE"),
+        (["pump", "--event", "bearing=failed", "--steps", 10**9], "from 0 to 100,000"),
+        (["plant", "--event", "working=9.."], "at most 5"),
+        (["grid", "--event", "cell=x3y2"], "move has no default"),
+    ],
+)
+def test_bad_input_is_refused(arguments, words):
+    result = command(*arguments)
+    assert result.exit_code == 2 and words in result.output
