@@ -11,6 +11,8 @@ from threadpoolctl import threadpool_limits
 import ddn
 from ddn import jit
 from ddn.planning.pomdp.belief_space import BeliefSpace
+from ddn.planning.pomdp.effort import Effort
+from ddn.planning.pomdp.lower_bound import WitnessedSet
 from ddn.planning.pomdp.point_based import PointBasedSolver
 from ddn.planning.pomdp.simple_bounds import blind_vectors, informed_vectors, qmdp_vectors
 from tests import oracles
@@ -167,7 +169,7 @@ def test_every_public_bracket_overlaps_sarsops(public_data):
 @pytest.mark.parametrize("name", ["4x3.95.POMDP", "hallway.POMDP", "TagAvoid.pomdp", "RockSample_7_8.pomdpx"])
 def test_a_public_policy_earns_its_lower_bound_with_lookahead_and_without(public_data, name, monkeypatch):
     network = ddn.load(next((public_data / "models").glob(f"*/{name}")))
-    solution = ddn.solve(network, work=0.7)
+    solution = ddn.solve(network, work=2.0 if "Tag" in name else 0.7)
     for dear in (0, np.inf):
         monkeypatch.setattr("ddn.planning.policies._DEAR_LOOKAHEAD", dear)
         run = ddn.simulate(network, solution, steps=100, episodes=200)
@@ -181,6 +183,14 @@ def test_vectors_made_for_the_start_are_not_used_after_a_revealing_reading(monke
     network = ddn.network_from_tabular(ddn.pomdp_from_arrays([stay] * 4, [told] * 4, rewards, 0.5))
     run = ddn.simulate(network, ddn.solve(network), steps=40, episodes=30)
     assert run.returns == pytest.approx(1.0)  # wait once, then name the state for ever: 1/2 + 1/4 + ...
+
+
+def test_pruning_keeps_the_plan_for_a_state_that_no_run_visits():
+    vectors = WitnessedSet(np.array([[0.0, -50.0], [-20.0, -20.0]]), np.arange(2))
+    vectors.add_witnessed(np.array([[-20.0, 5.0]]), np.array([1]), np.array([[0.0, 1.0]]))
+    for _ in range(2):
+        vectors.prune(Effort())
+    assert vectors.value(np.eye(2), Effort())[0].tolist() == [0, 5]
 
 
 def test_a_policy_for_a_short_horizon_is_run_for_that_long():

@@ -99,6 +99,11 @@ class Branching:
                 spans[self.branch_action[first + start]].append(span)
         return spans
 
+    def fans_of(self, actions: Ints) -> list[Fan]:
+        """The fans that any of these actions leads into."""
+        numbers = {span[0] for action in set(actions.tolist()) for span in self.spans[action]}
+        return [self.fans[number] for number in sorted(numbers)]
+
     @cached_property
     def branch_of(self) -> dict[tuple[int, int], int]:
         """(joint action, percept) -> branch."""

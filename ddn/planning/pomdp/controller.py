@@ -26,8 +26,11 @@ def close_loop(lower: LowerBound, groups: list[tuple[Place, Floats]], sweeps: in
             vectors, scores = lower.at(place), beliefs @ values[place].T
             leaders, witnesses = np.unique(scores.argmax(axis=1), return_index=True)
             vectors.add_witnessed(values[place][leaders], vectors.actions[leaders], beliefs[witnesses])
+    # The sweeps' vectors were scaffolding; one more sweep shows which of them the best plans still need.
+    for place, _, slots in (addition for sweep in record for addition in sweep):
+        lower.at(place).used[slots] = False
+    lower.sweep(groups)
     for place, _ in groups:
-        lower.at(place).used[:] = False
         lower.at(place).prune(lower.effort)
 
 

@@ -22,6 +22,7 @@ class WitnessedSet(VectorSet):
         self._witnesses = np.full(values.shape, 1 / self.size, np.float32)
         self.used = np.ones(self.count, bool)
         self.next_pruning = self.count + 16
+        self._first_count = self.count
 
     @property
     def witnesses(self) -> Floats:
@@ -36,10 +37,13 @@ class WitnessedSet(VectorSet):
         self._witnesses[start : self.count], self.used[start : self.count] = beliefs, True
 
     def prune(self, effort: Effort) -> None:
-        """Drop the vectors that no plan has called on since the last pruning, and that lead at no witness."""
+        """Drop the vectors that no plan has called on since the last pruning, and that lead at no witness.
+
+        The first ones always stay: they are exact at absorbing states, which no run has a reason to visit.
+        """
         leaders = self.best(self.witnesses, effort)
         keep = self.used[: self.count].copy()
-        keep[leaders] = True
+        keep[leaders] = keep[: self._first_count] = True
         kept = np.flatnonzero(keep)
         self._witnesses[: len(kept)], self.used[: len(kept)] = self._witnesses[kept], False
         self.keep(kept)
@@ -110,7 +114,7 @@ class LowerBound:
         present, best = vectors.value(beliefs, self.effort)
         better = outlook.action_values.max(axis=1) > present + self.least_gain
         vectors.used[best[~better]] = True
-        self.effort.spend(8)
+        self._note_sequels(place, outlook)
         if not better.any():
             return None
         rows = _with_distinct_plans(outlook, np.flatnonzero(better))
@@ -137,12 +141,20 @@ class LowerBound:
         self.effort.spend(16, 3 * futures.size)
         return np.asarray(branching.rewards.T[plans.actions] + self.space.discount * branching.pull_back(futures))
 
+    def _note_sequels(self, place: Place, outlook: Outlook) -> None:
+        """A belief's value is only earned while the vectors that follow its best action are kept."""
+        branching, actions = outlook.branching, outlook.action_values.argmax(axis=1)
+        follows = branching.branch_action == actions[:, None]
+        for fan in branching.fans_of(actions):
+            self.at(self.space.after(place, fan)).used[outlook.best[:, fan.branches][follows[:, fan.branches]]] = True
+            self.effort.spend(4)
+        self.effort.spend(12, follows.size)
+
     def _best_plans(self, place: Place, outlook: Outlook, rows: Ints) -> Plans:
         branching = outlook.branching
         actions = outlook.action_values[rows].argmax(axis=1)
         links: list[tuple[Fan, Ints, Ints, Ints]] = []
-        for number in sorted({span[0] for action in set(actions.tolist()) for span in branching.spans[action]}):
-            fan = branching.fans[number]
+        for fan in branching.fans_of(actions):
             following = self.at(self.space.after(place, fan))
             plan, branch = np.nonzero(branching.branch_action[fan.branches] == actions[:, None])
             cells = (rows[plan], branch + fan.branches.start)
