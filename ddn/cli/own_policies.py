@@ -18,7 +18,7 @@ def own_policies(network: ddn.DynamicDecisionNetwork, sources: Sequence[str]) ->
     """By name. A policy whose name is taken goes by all that was typed."""
     from ddn.analysis.comparing import STANDARD
 
-    policies = {}
+    policies: dict[str, Any] = {}
     for source in sources:
         path, found, name = source.rpartition(".py:")
         if source.endswith(".py"):

@@ -70,4 +70,4 @@ def _stack(plot: Plot, axes: Axes, prediction: Prediction) -> None:
     axes.set_ylim(0, 1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     plot.label_axes("steps from now", plain(prediction.name), axes)
-    plot.legend([(layer, plain(value)) for layer, value in zip(layers, prediction.values, strict=True)][::-1], axes)
+    plot.legend(list(zip(layers[::-1], map(plain, prediction.values[::-1]), strict=True)), axes)

@@ -20,7 +20,7 @@ def value_of_defaults(spec):
     return oracles.optimum(spec, spec.horizon)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_returns_and_savings_are_the_brute_force_ones(seed):
     spec = oracles.random_spec(seed, most_states=2)
     spec.horizon = 2

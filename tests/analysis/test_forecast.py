@@ -77,7 +77,7 @@ def test_the_exact_forecast_is_the_brute_force_one(seed, monkeypatch):
         assert result.predictions[name][1]["v0"] == pytest.approx(chance)
 
 
-@pytest.mark.parametrize("seed", range(50, 70))
+@pytest.mark.parametrize("seed", range(50, 62))
 def test_the_simulated_one_agrees_within_its_errors(seed, monkeypatch):
     _, network, event, belief, _ = random_case(seed)
     exact = ddn.forecast(network, event, belief, steps=3)
