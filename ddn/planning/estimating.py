@@ -10,7 +10,7 @@ from ddn.planning.planner import Planner
 from ddn.simulation.policy import Situation
 from ddn.simulation.simulator import run_episodes
 
-_LONGEST_RUN = 300
+_SHORTEST_RUN, _LONGEST_RUN = 30, 300
 _FEWEST_EPISODES, _MOST_EPISODES = 5, 1000
 _SEED = 1_000_003  # not one that a user's own runs are likely to have
 
@@ -33,6 +33,8 @@ def simulated_value(planner: Planner, end: int | None, decisions: float) -> tupl
     that are simulated are taken to earn what the last half of them did."""
     model, discount = planner.model, planner.model.discount
     steps = end or (min(math.ceil(3 / (1 - discount)), _LONGEST_RUN) if discount < 1 else _LONGEST_RUN)
+    if end is None and discount < 1:
+        steps = min(steps, max(int(decisions / _FEWEST_EPISODES), _SHORTEST_RUN))
     episodes = int(np.clip(decisions / steps, _FEWEST_EPISODES, _MOST_EPISODES))
     drawn, expected = np.zeros((2, episodes, steps))
     noting = _Expecting(planner, expected) if isinstance(planner, DecompositionPlanner) else None

@@ -108,7 +108,7 @@ def solve(
     def decomposed() -> Solution:
         began, seconds = perf_counter(), time and 0.75 * time  # the rest is for the estimate
         planner, stopped = plan_by_decomposition(model, effort, time=seconds, horizon=horizon, should_stop=should_stop)
-        decisions = _ESTIMATE_DECISIONS * effort / planner.system.size
+        decisions = _ESTIMATE_DECISIONS * (min(effort, time / 4) if time else effort) / planner.system.size
         return _estimated(planner, "decomposition", stopped, planner.end, decisions, began)
 
     def searched() -> Solution:

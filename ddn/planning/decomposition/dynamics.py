@@ -62,9 +62,7 @@ class Dynamics:
         default = choices.locate({each.name: each.default or each.values[0] for each in component.decisions})
         self._order = np.array([default, *(k for k in range(choices.size) if k != default)])
         self.options, self.actions = choices.split(self._order), choices.size  # (actions, decisions)
-        cases = Cases.every((*self._seen, *self._hidden))
-        tables = (self._local(state.initial, timeline.first) for state in (*self._seen, *self._hidden))
-        self.start = math.prod(map(cases.value_of, tables), start=cases.chances).reshape(self.contexts, self.hidden)
+        self.start = self._start(timeline.first)
         self.stages = self._stages()
 
     def variables_of(self, component: Component) -> tuple[tuple[State, ...], tuple[State, ...]]:
@@ -87,6 +85,22 @@ class Dynamics:
         possible = chances > 1e-14
         row, branch, chances = np.concatenate(rows)[possible], np.concatenate(branches)[possible], chances[possible]
         return Successors(row, each.actions[branch], chances, each.targets[branch], joint[possible] / chances[:, None])
+
+    def other_starts(self, count: int, random: np.random.Generator) -> list[Floats]:
+        """The start as it would look had other components told something of a cause that is averaged out."""
+
+        def hinted(prior: Floats) -> Floats:
+            return np.asarray(0.2 * prior + 0.8 * random.multinomial(2, prior / prior.sum()) / 2)
+
+        first = self._timeline.first
+        hints = ({name: hinted(first[name]) for name in self._dropped} for _ in range(count if self._dropped else 0))
+        return list(map(self._start, hints))
+
+    def _start(self, causes: dict[str, Floats]) -> Floats:
+        """(contexts, hidden)."""
+        cases = Cases.every((*self._seen, *self._hidden))
+        tables = (self._local(state.initial, causes) for state in (*self._seen, *self._hidden))
+        return math.prod(map(cases.value_of, tables), start=cases.chances).reshape(self.contexts, self.hidden)
 
     def _local(self, table: Table, marginals: dict[str, Floats] | None = None) -> Table:
         marginals = marginals or self._timeline.typical

@@ -21,6 +21,7 @@ _NEIGHBOURS = 4
 _CORNERS = 3
 _FORESIGHT = (0, 1, 4, 12)
 _LONGEST_WALK = 60
+_OTHER_STARTS = 24  # half of the walkers set out from these, if there are any
 _STRAYING = 0.2  # how often a walker that has a plan leaves it
 
 # Given a layer and the walkers' contexts and beliefs, the action that each one's plan takes.
@@ -156,6 +157,10 @@ def _walk(
     chances = dynamics.start.sum(axis=1)
     contexts: Ints = random.choice(dynamics.contexts, walkers, p=chances / chances.sum())
     beliefs = dynamics.start[contexts] / chances[contexts, None]
+    for number, start in enumerate(dynamics.other_starts(_OTHER_STARTS, random)):
+        some = slice(number, None, 2 * _OTHER_STARTS)
+        weights = start[contexts[some]]
+        beliefs[some] = weights / weights.sum(axis=1, keepdims=True)
     met = [(contexts, beliefs)]
     steps = np.arange(min(timeline.end or _LONGEST_WALK, _LONGEST_WALK))
     for layer in np.minimum(steps * max((timeline.layers - 1) / len(steps), 1), timeline.layers - 1).astype(int):
