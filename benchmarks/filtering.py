@@ -11,16 +11,19 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 import argparse
 import importlib.util
 import math
-import multiprocessing
-import resource
+import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
-from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
 
 import numpy as np
 
 import ddn
+from benchmarks.harness import in_fresh_process, peak_megabytes
 
 VALUES = ["good", "worn", "failed"]
 INITIAL = np.array([0.8, 0.15, 0.05])
@@ -64,15 +67,6 @@ def timed(work, runs):
     return seconds[0], min(seconds), result
 
 
-def in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
 def table(title, *headings):
     print(f"\n### {title}\n\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|", flush=True)
 
@@ -81,8 +75,9 @@ def row(*cells):
     print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
 
 
-def pyagrum_run(count, readings):
-    """A function that enters the readings into a ready engine, and infers every component at every step."""
+def pyagrum_run(count, readings, row=-1):
+    """A function that enters the readings into a ready engine, and infers every component at every step.
+    It returns the seconds, the components' distributions after a `row`, and the log-likelihood."""
     import pyagrum
     from pyagrum import ktbn
 
@@ -116,7 +111,7 @@ def pyagrum_run(count, readings):
         began = time.process_time()
         engine.makeInference(len(readings) + 1)
         seconds = time.process_time() - began
-        last = [engine.posterior(f"x{k}", len(readings)).toarray() for k in range(count)]
+        last = [engine.posterior(f"x{k}", row % len(readings) + 1).toarray() for k in range(count)]
         # pyAgrum documents base 2, but 3.3 returns the natural logarithm.
         return seconds, np.array(last), engine.logObservationProbability()
 
@@ -154,6 +149,91 @@ def peer():
         "\nThe last beliefs and the log-likelihoods agree. The first call plans the filter in a fresh process, and is"
         "\ninterpreted or loads the kernel. pyAgrum's time is `makeInference` alone, and it smooths as well."
     )
+
+
+def hmmlearn_run(count, readings):
+    """A function that smooths the flattened chain, by the faster of hmmlearn's two implementations."""
+    from hmmlearn.hmm import CategoricalHMM
+
+    states = np.indices([3] * count).reshape(count, -1)
+    neighbours = np.vstack([np.zeros_like(states[:1]), states[:-1]])
+    model = CategoricalHMM(3**count, n_features=2**count, implementation="scaling")
+    model.transmat_ = math.prod(MOVES[before, own][:, own] for before, own in zip(neighbours, states, strict=True))
+    model.startprob_ = reduce(np.kron, [INITIAL] * count) @ model.transmat_
+    model.emissionprob_ = reduce(np.kron, [READING] * count)
+    symbols = (readings @ 2 ** np.arange(count)[::-1])[:, None]
+    return lambda: model.predict_proba(symbols)
+
+
+def smoothed_side_by_side(count, steps, pyagrum_steps):
+    """Seconds a step for ddn, hmmlearn and pyAgrum, and ddn's first call."""
+    model = plant(count)
+    log, tracker = simulated(model, steps), ddn.Filter(model)
+    first, ours, result = timed(lambda: tracker.smooth(log), 1)
+    hmmlearn, pyagrum, rounds, runs = math.inf, math.inf, *{1: (10, 40), 3: (5, 10)}.get(count, (1, 1))
+    peer = hmmlearn_run(count, log.readings) if count < 10 and importlib.util.find_spec("hmmlearn") else None
+    for _ in range(rounds if peer else 0):
+        ours = min(ours, timed(lambda: tracker.smooth(log), max(runs, 2))[1])
+        _, seconds, joint = timed(peer, runs)
+        hmmlearn = min(hmmlearn, seconds)
+        if not np.allclose(joint.reshape(steps, 3, -1).sum(axis=2), result.marginal("x0"), atol=1e-9):
+            raise SystemExit(f"with {count} components, ddn and hmmlearn disagree")
+    if importlib.util.find_spec("pyagrum"):
+        short = log.head(pyagrum_steps)
+        pyagrum, middle, _ = pyagrum_run(count, short.readings, pyagrum_steps // 2)()
+        result = tracker.smooth(short)
+        if not np.allclose(middle, [result.marginal(f"x{k}")[pyagrum_steps // 2] for k in range(count)], atol=1e-9):
+            raise SystemExit(f"with {count} components, ddn and pyAgrum disagree")
+    return ours / steps, hmmlearn / steps, pyagrum / pyagrum_steps, first
+
+
+def smoothing():
+    steps, headings = 10_000, ("ddn", "hmmlearn", "ratio", "pyAgrum", "ratio", "pyAgrum's steps", "first call, s")
+    table(f"Smoothing {steps:,} steps, microseconds a step", "n", *headings)
+    for count, pyagrum_steps in ((1, steps), (3, steps), (6, steps), (10, 100)):
+        ours, *peers, first = in_fresh_process(smoothed_side_by_side, count, steps, pyagrum_steps)
+        versus = [
+            (f"{1e6 * each:,.3f}", f"{each / ours:.1f}x") if math.isfinite(each) else ("not run", "") for each in peers
+        ]
+        row(count, f"{1e6 * ours:,.3f}", *versus[0], *versus[1], f"{pyagrum_steps:,}", first)
+    print(
+        "\nThe smoothed beliefs agree. A peer is not run if it is absent, nor hmmlearn at n = 10, where it needs"
+        "\n26 GiB. ddn always takes all the steps, which at n = 10 costs it a second forward pass from checkpoints."
+        "\nThe first call plans the filter and loads or compiles its kernels."
+    )
+
+
+def write_long_logs(folder):
+    """A million rows of the pump, as 10,000 units and as one. It is replaced every 20 steps."""
+    pump = ddn.load("pump").compile()
+
+    class Calendar:
+        uses_beliefs = False
+
+        def choose(self, situation):
+            options = pump.options({"maintain": "none" if situation.step % 20 else "replace"})
+            return np.tile(options, (len(situation.episodes), 1))
+
+    logs = [each.log for each in ddn.simulate(pump, Calendar(), steps=100, episodes=500, keep=500).episodes] * 20
+    ddn.write_logs(
+        (replace(log, unit=f"pump {k}", labels={}) for k, log in enumerate(logs)), folder / "10,000 units.csv"
+    )
+    actions, readings = np.vstack([log.actions for log in logs]), np.vstack([log.readings for log in logs])
+    hours = np.arange(len(actions)).astype("datetime64[h]").astype(str).tolist()
+    ddn.write_logs([ddn.Log(pump, actions, readings, labels={"hour": hours})], folder / "one unit.csv")
+
+
+def long_logs():
+    table("A million rows through `ddn filter pump`", "log", "options", "seconds", "peak, MB")
+    with tempfile.TemporaryDirectory() as folder:
+        in_fresh_process(write_long_logs, Path(folder))
+        for path in sorted(Path(folder).iterdir()):
+            for options in ([], ["--smooth"], ["--json"], ["--smooth", "--json"]):
+                command = [sys.executable, Path(__file__).parents[1] / "cli.py", "filter", "pump", path, *options]
+                _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+                if status:
+                    raise SystemExit(f"ddn filter failed on {path.stem}")
+                row(path.stem, " ".join(options), usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss * 1024 / 1e6))
 
 
 def scaled(count, coupling, method, steps):
@@ -200,7 +280,7 @@ def scaling():
 
 
 def main():
-    sections = {each.__name__: each for each in (peer, thirteen, errors, scaling)}
+    sections = {each.__name__: each for each in (peer, smoothing, long_logs, thirteen, errors, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
     for name in parser.parse_args().sections or sections:

@@ -63,7 +63,7 @@ class Diagnosis(Records):
 
     @property
     def exact(self) -> bool:
-        return self.smoothed.exact
+        return self.smoothed.exact and all(each.exact for each in self.surprises)
 
     def records(self) -> list[dict[str, Any]]:
         """A row for each fault. It began between `earliest` and `latest` with a probability of at least 0.9."""

@@ -24,7 +24,8 @@ class Surprise:
     step: int
     variable: str
     value: str
-    probability: float  # given the earlier rows, and the row's decisions and the observed variables that bear on it
+    probability: float  # given the earlier rows, the row's decisions and, for a sensor, the row's observed variables
+    exact: bool
 
     @property
     def bits(self) -> float:
@@ -35,10 +36,10 @@ def surprises(tracker: Filter, result: FilteredLog, most: int, progress: Progres
     """The least likely readings, in order. No reading is less likely than its whole row, so most rows of a long log
     need no look."""
     log, belief, done = result.log, tracker.start(), 0
-    found: list[tuple[float, int, str, str]] = []
+    found: list[Surprise] = []
     bounds = np.zeros(len(log)) if log.likelihoods else np.exp(result.row_log_likelihoods)
     for row in np.flatnonzero(bounds < _EXPECTED).tolist():
-        least = found[-1][0] if len(found) == most else _EXPECTED
+        least = found[-1].probability if len(found) == most else _EXPECTED
         if bounds[row] >= least:
             continue
         if row > done:
@@ -47,12 +48,13 @@ def surprises(tracker: Filter, result: FilteredLog, most: int, progress: Progres
         evidence, step = log.rows(slice(row, row + 1)), result.steps[row]
         read = evidence.read(0)
         chances = _chances(tracker, belief, evidence, is_start=not step)
-        found = heapq.nsmallest(most, found + [(p, step, name, read[name]) for name, p in chances if p < least])
+        found += [Surprise(step, name, read[name], chance, exact) for name, chance, exact in chances if chance < least]
+        found = heapq.nsmallest(most, found, key=lambda each: each.probability)
         progress(row / len(log))
-    return [Surprise(step, name, value, chance) for chance, step, name, value in found]
+    return found
 
 
-def _chances(tracker: Filter, belief: Belief, row: Log, is_start: bool) -> Iterator[tuple[str, float]]:
+def _chances(tracker: Filter, belief: Belief, row: Log, is_start: bool) -> Iterator[tuple[str, float, bool]]:
     model, observed, before = tracker.model, len(tracker.model.observed), belief.batch
     read = {each.name: int(k) for each, k in zip(model.readables, row.readings[0], strict=True) if k != BLANK}
     case = dict(zip((each.name for each in model.decisions), row.actions[0].tolist(), strict=True))
@@ -68,19 +70,19 @@ def _chances(tracker: Filter, belief: Belief, row: Log, is_start: bool) -> Itera
     unread = None
     for state in (each for each in model.observed if each.name in read):
         # Under an ending, that a step follows at all says something of the state before it.
-        if (
-            is_start
-            or model.ending
-            or any(axis.startswith(NEXT) and axis not in case for axis in state.transition.parents)
-        ):
+        if is_start or model.ending or any(axis.startswith(NEXT) for axis in state.transition.parents):
             unread = unread or given(0)
-            yield state.name, float(unread.marginal(state.name)[0, read[state.name]])
+            yield state.name, float(unread.marginal(state.name)[0, read[state.name]]), unread.exact
         else:
-            yield state.name, _expected(state.transition, case, before)
+            yield state.name, _expected(state.transition, case, before), before.exact
     if sensors := [each for each in model.emitters if each.name in read]:
         predicted = given(observed)
         for sensor in sensors:
-            yield sensor.name, _expected(sensor.reading, case | {sensor.name: read[sensor.name]}, predicted)
+            yield (
+                sensor.name,
+                _expected(sensor.reading, case | {sensor.name: read[sensor.name]}, predicted),
+                predicted.exact,
+            )
 
 
 def _expected(table: Table, case: Mapping[str, int], beliefs: Beliefs) -> float:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ddn.arrays import Ints
 from ddn.errors import EvidenceError, TooLargeError
 from ddn.inference.filter import Filter
-from ddn.inference.log import Log
+from ddn.inference.log import Log, joined
 from ddn.inference.particles import ParticleBeliefs
 
 ACTIONS_FIRST, READINGS_FIRST = ORDERS = ("actions-first", "readings-first")
@@ -57,6 +58,7 @@ def refuse_wrong_order(tables: Sequence[Log], order: str, in_order: Callable[[Lo
     (other,) = set(ORDERS) - {order}
     cheap = max(min(_CHEAP_ROWS, _CHEAP_CELLS // tracker.cells), _FEWEST_ROWS)
     left, gain, refusal = max(sum(map(len, tables)) // _SHARE, cheap), 0.0, None
+    compared, ruled_out = [], 0
     for table in tables:
         if left <= 0:
             break
@@ -65,11 +67,15 @@ def refuse_wrong_order(tables: Sequence[Log], order: str, in_order: Callable[[Lo
         left -= len(rows)
         if isinstance(asked, float) and isinstance(alternative, float):
             gain += alternative - asked
-        elif isinstance(asked, float) or isinstance(alternative, float):
-            # A finite weight, so that one unit's slip of the pen does not outweigh all the others.
-            gain += 2 * math.log(FAR_LIKELIER) * (-1 if isinstance(asked, float) else 1)
-            refusal = refusal or (None if isinstance(asked, float) else asked)
-    if gain <= math.log(FAR_LIKELIER):
+            compared.append(rows)
+        elif isinstance(asked, float):
+            ruled_out -= 1
+        elif isinstance(alternative, float):
+            ruled_out, refusal = ruled_out + 1, refusal or asked
+    if order == READINGS_FIRST and gain > 0:
+        gain = max(gain - _given_away(joined(tracker.model, compared)), 0)
+    # An impossible unit has a finite weight, so that one slip of the pen does not outweigh all the other units.
+    if gain + 2 * ruled_out * math.log(FAR_LIKELIER) <= math.log(FAR_LIKELIER):
         return
     if refusal:
         raise EvidenceError(f"{refusal}. But the rows are possible in the other order: {way_to_ask(other)}")
@@ -77,6 +83,17 @@ def refuse_wrong_order(tables: Sequence[Log], order: str, in_order: Callable[[Lo
         f"{tables[0].source}: the rows are at least 1e{int(gain / math.log(10))} times likelier in the other order: "
         f"{way_to_ask(other)}. If they are {order}, add --trust-order (check_order=False)"
     )
+
+
+def _given_away(rows: Log) -> float:
+    """The information, in nats, that decisions hold about their own rows' readings. A response gives its readings
+    away, so taken as their cause it can seem to explain them by this much."""
+
+    def entropy(table: Ints) -> float:
+        counts = np.unique(table, axis=0, return_counts=True)[1]
+        return float(-counts @ np.log(counts / len(table)))
+
+    return entropy(rows.actions) + entropy(rows.readings) - entropy(np.hstack([rows.actions, rows.readings]))
 
 
 def _log_likelihood(tracker: Filter, log: Log) -> float | EvidenceError:

@@ -52,10 +52,7 @@ class ExactHindsight:
     def __init__(self, log: Log, groups: Sequence[Copies], progress: Progress = silent) -> None:
         """`log` has a start row."""
         self._log, self._groups = log, groups
-        self.passes = [
-            Passes(each.stepper, each.rows, len(each.causes), progress=progress if len(groups) == 1 else silent)
-            for each in groups
-        ]
+        self.passes = self._forward(False, progress if len(groups) == 1 else silent)
 
     def write_marginals(self, into: Mapping[str, Floats], first: int) -> None:
         for group, passes, ends in zip(self._groups, self.passes, self._ends, strict=True):
@@ -78,7 +75,7 @@ class ExactHindsight:
         return np.where(_not_ruled_out(self._log, name, accepted), np.minimum(chances, 1), 0.0)
 
     def likeliest(self) -> tuple[Ints, float]:
-        best = [Passes(each.stepper, each.rows, len(each.causes), maximise=True) for each in self._groups]
+        best = self._forward(True, silent)
         totals = self._by_cause(best, lambda logs: logs.max(axis=1))[1]
         history = self._history(best, {cause: int(logs.argmax()) for cause, logs in totals.items()}, None)
         ratio = sum((each.log_totals - every.log_totals).sum() for each, every in zip(best, self.passes, strict=True))
@@ -89,6 +86,14 @@ class ExactHindsight:
         chances = {cause: np.exp(logs - logs.max())[None] for cause, logs in self._summed[1].items()}
         picked = {cause: int(drawn(each, random.random((1, 1)))[0, 0]) for cause, each in chances.items()}
         return self._history(self.passes, picked, random)
+
+    def _forward(self, maximise: bool, progress: Progress) -> list[Passes]:
+        sizes = [each.stepper.cells * len(each.causes) for each in self._groups]
+        total = sum(sizes)
+        return [
+            Passes(each.stepper, each.rows, len(each.causes), maximise=maximise, share=size / total, progress=progress)
+            for each, size in zip(self._groups, sizes, strict=True)
+        ]
 
     @cached_property
     def _homes(self) -> dict[str, tuple[int, str, int]]:

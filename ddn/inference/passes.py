@@ -48,18 +48,27 @@ class _Kept:
 
 class Passes:
     """Making one runs the forward pass. `rows` holds each unit's start row and then its steps, unit after unit.
-    With `maximise`, the pass keeps the chance of the likeliest history that leads to each state."""
+    With `maximise`, the pass keeps the chance of the likeliest history that leads to each state.
+    `share` is its part of `KEPT_CELLS`."""
 
     def __init__(
-        self, stepper: Stepper, rows: Log, units: int = 1, *, maximise: bool = False, progress: Progress = silent
+        self,
+        stepper: Stepper,
+        rows: Log,
+        units: int = 1,
+        *,
+        maximise: bool = False,
+        share: float = 1,
+        progress: Progress = silent,
     ) -> None:
         self.units, self.length, self._maximise, self._progress = units, len(rows) // units, maximise, progress
+        self._room = int(KEPT_CELLS * share)
         model, starts = stepper.model, np.arange(units + 1) * self.length
         self._context = self._by_unit(stepper.tables.context(nothing(model, units, -1), rows, Move.ADVANCE, starts))
         soft, self._log_scales = scaled_likelihoods(rows.likelihoods, len(rows))
         self._soft = self._by_unit(soft)
         self.stretches = self._plan(stepper, rows)
-        self._fits = sum(map(self._cells, self.stretches)) <= KEPT_CELLS
+        self._fits = sum(map(self._cells, self.stretches)) <= self._room
         self._kept: list[_Kept] = []
         self.log_totals = np.empty((units, self.length))  # what each step's belief was divided by
         self._checkpoints: list[tuple[Sequence[Stretch], Tables]] = []
@@ -135,7 +144,7 @@ class Passes:
         stretches = [stretch(0, 1, (), first)]
         if first != usual and self.length > 1:
             stretches.append(stretch(1, 2, first, usual))
-        longest = max(min(_LONGEST_STRETCH, KEPT_CELLS // (self.units * stepper.space(usual).size)), 1)
+        longest = max(min(_LONGEST_STRETCH, self._room // (self.units * stepper.space(usual).size)), 1)
         starts = range(len(stretches), self.length, longest)
         return stretches + [stretch(start, start + longest, usual, usual) for start in starts]
 
@@ -144,7 +153,7 @@ class Passes:
 
     def _groups(self, stretches: Sequence[Stretch]) -> list[Sequence[Stretch]]:
         """As many as there is room to keep a checkpoint for, and at least two."""
-        count = max(KEPT_CELLS // (self.units * stretches[-1].space.size), 2)
+        count = max(self._room // (self.units * stretches[-1].space.size), 2)
         size = math.ceil(len(stretches) / count)
         return [stretches[first : first + size] for first in range(0, len(stretches), size)]
 
