@@ -8,10 +8,11 @@ from ddn.analysis.comparing import STANDARD, compare
 from ddn.analysis.comparison import Comparison
 from ddn.analysis.events import Event, EventLike
 from ddn.analysis.explanation import Explanation, explain
+from ddn.analysis.faults import Fault
 from ddn.analysis.forecasting import Forecast, forecast
 from ddn.analysis.sampling_effort import check_whole
 from ddn.analysis.standing import RUNNING, default_action, status_of
-from ddn.analysis.suspects import Suspect, Suspects
+from ddn.analysis.suspects import Suspects
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
@@ -33,7 +34,7 @@ class Briefing:
     model: Model
     belief: Belief
     filtered: FilteredLog | None
-    faults: list[Suspect]
+    faults: list[Fault]
     explanation: Explanation | None
     forecast: Forecast | None
     comparison: Comparison | None
@@ -75,7 +76,7 @@ def brief(
 
     def forecasted() -> Forecast:
         follow = None if default_action(model) is not None else planner or "lookahead"
-        watched = _likely_event(model) if event is None else event
+        watched = _likely_event(model, belief) if event is None else event
         return forecast(model, watched, belief, policy=follow, predict=(), episodes=episodes, seed=seed)
 
     entrants = {name: name for name in STANDARD} | ({} if planner is None else {STANDARD[0]: planner})
@@ -84,7 +85,7 @@ def brief(
         model,
         belief,
         filtered,
-        Suspects(tracker).at(belief, _MOST_FAULTS),
+        Suspects(tracker.start()).at(belief, _MOST_FAULTS),
         section("advice", lambda: explain(model, belief, policy=planner, episodes=episodes, seed=seed)),
         section("forecast", forecasted),
         section("comparison", lambda: compare(model, entrants, start, episodes=episodes, seed=seed)),
@@ -92,8 +93,13 @@ def brief(
     )
 
 
-def _likely_event(model: Model) -> EventLike:
-    """The failure that a comparison counts."""
+def _likely_event(model: Model, belief: Belief) -> EventLike:
+    """The failure that a comparison counts. If some copies have probably failed, that of the most worn of the rest."""
     for wear in wear_in(model):
+        chances = {state.name: belief.batch.marginal(state.name)[0] for state in wear.states}
+        working = [name for name in chances if chances[name] @ wear.failed < 0.5]
+        if 0 < len(working) < len(chances):
+            worst = max(working, key=lambda name: sum(chances[name] @ stage for stage in wear.stages))
+            return {worst: wear.values(wear.failed)}
         return {wear.name: wear.values(wear.failed)}
     raise DDNError("nothing in this model fails for good when left alone; name an event to forecast (--event)")

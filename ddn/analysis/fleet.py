@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ddn.analysis.faults import Fault
 from ddn.analysis.standing import RUNNING, default_action, delay_cost, status_of
-from ddn.analysis.suspects import Suspect, Suspects
+from ddn.analysis.suspects import Suspects, fault_words
 from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, located
 from ddn.inference.belief import Belief
@@ -39,7 +40,7 @@ class WorkItem:
     unit: str | None
     step: int
     status: str  # "running", "ended" or "at the horizon"
-    faults: Sequence[Suspect]
+    faults: Sequence[Fault]
     action: dict[str, str] | None = None
     value: float | None = None
     delay_cost: float | None = None
@@ -48,7 +49,7 @@ class WorkItem:
 @dataclass(frozen=True)
 class WorkList(Records):
     items: Sequence[WorkItem] = field(repr=False)
-    decisions: tuple[str, ...]
+    decisions: tuple[str, ...] = field(repr=False)
     method: str
     exact: bool  # the values
     beliefs_exact: bool
@@ -58,7 +59,7 @@ class WorkList(Records):
             {"rank": rank, "unit": item.unit, "step": item.step, "status": item.status, "delay_cost": item.delay_cost}
             | {"value": item.value}
             | {f"do.{name}": item.action and item.action[name] for name in self.decisions}
-            | {"faults": "; ".join(map(str, item.faults))}
+            | {"faults": fault_words(item.faults)}
             for rank, item in enumerate(self.items, 1)
         ]
 
@@ -84,7 +85,7 @@ def work_list(
         raise DDNError("this policy puts no value on actions, so it cannot rank units; use a solution or a planner")
     tracker, valuer, items = Filter(model), _Valuer(planner), list[WorkItem]()
     size, beliefs_exact = int(np.clip(_CELLS_AT_ONCE // tracker.cells, 1, None)), True
-    suspects, done = Suspects(tracker), 0.0
+    suspects, done = Suspects(tracker.start()), 0.0
 
     def advance(units: float) -> None:
         nonlocal done

@@ -48,7 +48,7 @@ def converse(agent: ddn.LiveAgent) -> None:
 def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     """Returns the advised action, if there is one."""
     from ddn.analysis.standing import delay_cost
-    from ddn.analysis.suspects import Suspects
+    from ddn.analysis.suspects import Suspects, fault_words
     from ddn.analysis.wording import action_words, rounded
 
     belief = agent.belief
@@ -57,8 +57,8 @@ def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     if len(belief) <= _MOST_BELIEF_LINES:
         print_belief(belief)
     else:
-        faults = Suspects(agent.filter).at(belief, _MOST_BELIEF_LINES // 2)
-        say(f"  likeliest faults: {listed(map(str, faults)) or 'none'}")
+        faults = Suspects(agent.filter.start()).at(belief, _MOST_BELIEF_LINES // 2)
+        say(f"  likeliest faults: {fault_words(faults) or 'none'}")
     try:
         with progress("planning"):
             advice = agent.decide()

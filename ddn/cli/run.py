@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model
+from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, order_options, takes_model
 from ddn.cli.live import run_live
 from ddn.cli.output import counted, number, print_json, print_table, progress, say
 from ddn.cli.trace import print_trace
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ddn.simulation.results import Simulation
 
 _ONLY_SIMULATED = ("steps", "episodes", "seed", "log_path", "workers", "scheduler")
-_ONLY_LIVE = ("journal", "history")
+_ONLY_LIVE = ("journal", "history", "order", "check_order")
 
 
 @click.command(short_help="Run the loop: decide, act, observe, update.")
@@ -43,6 +43,7 @@ _ONLY_LIVE = ("journal", "history")
     "--journal", metavar="FILE", help="With --live, the log to keep and resume from.  [default: NAME.journal.csv]"
 )
 @click.option("--history", metavar="LOG", help="With --live, begin a new journal with this log's rows.")
+@order_options
 @json_option
 def run(
     network: ddn.DynamicDecisionNetwork,

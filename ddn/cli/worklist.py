@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, logs_in, takes_model
+from ddn.cli.inputs import check_output, chosen_policy, json_option, logs_in, order_options, takes_model
 from ddn.cli.output import counted, note_absent, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
 @click.option("--time", type=float, metavar="SECONDS", help="Search this long, in place of a fixed amount of work.")
 @click.option("--top", type=click.IntRange(1), default=40, show_default=True, help="Units to show in the table.")
 @click.option("-o", "--output", metavar="FILE", help="Write every unit to this CSV file.")
+@order_options
 @json_option
 def worklist(
     network: ddn.DynamicDecisionNetwork,
@@ -46,9 +46,8 @@ def worklist(
     from ddn.formats.table_file import write_table
 
     check_output(output, log, policy)
-    with progress("reading the log") as show:
-        logs = logs_in(network, log, None)
-        show(None, "planning")
+    logs = logs_in(network, log, None)
+    with progress("planning") as show:
         planner, doing = chosen_policy(network, policy, horizon, time), f"ranking {counted(len(logs), 'unit')}"
         work = ddn.work_list(network, logs, planner, progress=lambda fraction: show(fraction, doing))
     if output:
@@ -65,11 +64,13 @@ def worklist(
 
 def _as_json(item: WorkItem) -> dict[str, object]:
     must_act = item.delay_cost == math.inf
-    return asdict(item) | {"delay_cost": None if must_act else item.delay_cost, "must_act": must_act}
+    faults = [{"fault": each.name, "probability": each.probability} for each in item.faults]
+    return vars(item) | {"faults": faults, "delay_cost": None if must_act else item.delay_cost, "must_act": must_act}
 
 
 def _print_work(model: Model, work: WorkList, top: int) -> None:
     from ddn.analysis.standing import RUNNING, default_action
+    from ddn.analysis.suspects import fault_words
     from ddn.analysis.wording import action_words
 
     defaults = default_action(model)
@@ -80,7 +81,7 @@ def _print_work(model: Model, work: WorkList, top: int) -> None:
             str(item.step),
             _cost(item.delay_cost),
             f"({item.status})" if item.action is None else action_words(model, item.action),
-            ", ".join(map(str, item.faults)),
+            fault_words(item.faults),
         ]
         for rank, item in enumerate(work.items[:top], 1)
     ]

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
 from ddn.analysis.briefing import Briefing, brief
+from ddn.analysis.comparison import Comparison
 from ddn.analysis.events import EventLike
+from ddn.analysis.explanation import Explanation
 from ddn.analysis.standing import default_action, delay_cost
 from ddn.errors import DDNError, TooLargeError
 from ddn.files import PathLike, replacing
@@ -22,20 +24,20 @@ from ddn.render.diagram import Diagram
 from ddn.render.forecast_plot import draw_forecast
 from ddn.render.inline_svg import inline_svg
 from ddn.render.labels import figure, percent
+from ddn.render.log_plot import draw_timeline
 from ddn.render.network_diagram import draw
 from ddn.render.plot import Plot
 from ddn.render.reason_plots import draw_reasons
-from ddn.render.timeline_plot import MOST_ROWS, draw_timeline
 
-_MOST_BANDS = 4
-_POLICY_NAMES = {
-    "planner": "Follow the advice",
-    "run_to_failure": "Run to failure",
-    "calendar": "Best fixed schedule",
-    "threshold": "Best risk threshold",
-    "myopic": "Look one step ahead",
-    "qmdp": "Plan as if all will be seen",
-    "default": "Always the defaults",
+_TIE = 1e-9
+_PLAIN_NAMES = {
+    "planner": "the advice",
+    "run_to_failure": "running to failure",
+    "calendar": "a fixed schedule",
+    "threshold": "a risk threshold",
+    "myopic": "looking one step ahead",
+    "qmdp": "a simpler planner",
+    "default": "always the defaults",
 }
 
 
@@ -76,7 +78,8 @@ def report(
     findings = brief(network, log, event, policy, episodes, seed, progress)
     progress("pictures")
     model, explanation, left_out = findings.model, findings.explanation, dict(findings.left_out)
-    pictures = _pictures(findings, left_out)
+    shown = replace(findings, comparison=findings.comparison and _in_plain_names(findings.comparison))
+    pictures = _pictures(shown, left_out)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ddn.render", ""),
         autoescape=True,
@@ -84,9 +87,9 @@ def report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": figure, "percent": percent, "sentence": _sentence, "policy": _policy_name}
+    environment.filters |= {"figure": figure, "percent": percent}
     html = environment.get_template("report.html.jinja").render(
-        vars(findings),
+        vars(shown),
         left_out=left_out,
         pictures=pictures,
         title=title or (model.name if log is None or log.unit is None else f"{model.name}, unit {log.unit}"),
@@ -95,7 +98,7 @@ def report(
         defaults=default_action(model) or {},
         delay=explanation and delay_cost(model, explanation.advice),
         infinity=math.inf,
-        most_rows=MOST_ROWS,
+        is_tie=_is_tie(explanation),
         style=style,
     )
     return Report(html, findings, left_out)
@@ -105,17 +108,14 @@ def _pictures(findings: Briefing, left_out: dict[str, str]) -> dict[str, Markup]
     """Also notes in `left_out` why there is no diagram or timeline."""
     model, explanation = findings.model, findings.explanation
     drawn: dict[str, Plot | Diagram] = {}
-    if explanation and explanation.runner_up:
+    if explanation and explanation.runner_up and not _is_tie(explanation):
         drawn["reasons"] = draw_reasons(explanation)
     try:
         drawn["diagram"] = draw(model, information=False)
     except TooLargeError:
         left_out["diagram"] = "the model has too many variables to draw on a page"
     if findings.filtered:
-        doubted = [each.variable for each in findings.faults]
-        names = [each.name for each in model.hidden or model.states]
-        shown = list(dict.fromkeys([*doubted, *names]))[:_MOST_BANDS]
-        drawn["timeline"] = draw_timeline(findings.filtered, [name for name in names if name in shown])
+        drawn["timeline"] = draw_timeline(findings.filtered)
     else:
         left_out["timeline"] = "there is no log of past steps, so this report is about the start"
     if findings.forecast and findings.forecast.mean_steps != 0:
@@ -126,9 +126,14 @@ def _pictures(findings: Briefing, left_out: dict[str, str]) -> dict[str, Markup]
     return {name: Markup(inline_svg(each._repr_svg_(), name, f"Picture: {name}")) for name, each in drawn.items()}
 
 
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:].removesuffix(".") + "."
+def _is_tie(explanation: Explanation | None) -> bool:
+    """A tie has no margin to draw, and the least change in the belief would break it."""
+    if explanation is None or explanation.margin is None:
+        return False
+    return abs(explanation.margin) <= _TIE * abs(explanation.value)
 
 
-def _policy_name(name: str) -> str:
-    return _POLICY_NAMES.get(name, name)
+def _in_plain_names(comparison: Comparison) -> Comparison:
+    scores = {key: replace(score, name=_PLAIN_NAMES.get(key, key)) for key, score in comparison.scores.items()}
+    left_out = {_PLAIN_NAMES.get(key, key): reason for key, reason in comparison.left_out.items()}
+    return replace(comparison, scores=scores, left_out=left_out)

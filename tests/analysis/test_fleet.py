@@ -57,6 +57,9 @@ def test_by_default_the_pumps_delay_costs_the_published_amount():
     (item,) = (each for each in work.items if each.unit is None)
     assert item.action == {"maintain": "none", "inspect": "yes"}
     assert item.delay_cost == pytest.approx(879.7 - 852.3, abs=0.5)
+    diagnosed = ddn.diagnose(pump, log).faults
+    assert [each.name for each in item.faults] == ["bearing=worn", "seal=leaking", "bearing=failed"]
+    assert [each.probability for each in item.faults] == pytest.approx([each.probability for each in diagnosed])
     assert not work.exact
     assert fractions == sorted(fractions)
     assert fractions[-1] == 1
