@@ -1,4 +1,4 @@
-"""Array types, and the index arithmetic that several layers share."""
+"""Array types, and the arithmetic that several layers share."""
 
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -42,3 +42,20 @@ def grouped(keys: Ints) -> list[tuple[int, Ints]]:
     ordered = keys[order]
     edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
     return [(int(ordered[start]), order[start:stop]) for start, stop in pairwise(edges)]
+
+
+def spans(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Runs of `counts` cells from `firsts`, as a sparse table's rows are, end to end: each cell's run, and the cell."""
+    owners = np.arange(len(counts)).repeat(counts)
+    return owners, np.arange(len(owners)) + (firsts - counts.cumsum() + counts)[owners]
+
+
+def picked(weights: Floats, uniform: float) -> int:
+    """One position, drawn in proportion to its weight."""
+    cumulative = weights.cumsum()
+    return min(int(cumulative.searchsorted(uniform * cumulative[-1], "right")), len(weights) - 1)
+
+
+def standard_error(samples: Floats) -> float:
+    # Less its first value, a constant has no spread at all, where rounding would leave it a little.
+    return float((samples - samples[0]).std(ddof=1) / len(samples) ** 0.5)

@@ -10,9 +10,9 @@ from ddn.analysis.events import Event, EventLike
 from ddn.analysis.explanation import Explanation, explain
 from ddn.analysis.faults import Fault
 from ddn.analysis.forecasting import Forecast, forecast
-from ddn.analysis.sampling_effort import check_whole
 from ddn.analysis.standing import RUNNING, default_action, status_of
 from ddn.analysis.suspects import Suspects
+from ddn.checks import check_whole_number
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
@@ -52,8 +52,8 @@ def brief(
 ) -> Briefing:
     # A mistake in what was asked for is an error, and must not pass for a section that does not apply.
     model = network.compile()
-    check_whole("episodes", episodes, 2, MOST_EPISODES)
-    check_whole("seed", seed, 0, 2**63)
+    check_whole_number("episodes", episodes, 2, MOST_EPISODES)
+    check_whole_number("seed", seed, 0, 2**63)
     if event is not None:
         Event.of(model, event)
     planner = None if policy is None else policy_for(model, policy)

@@ -7,8 +7,9 @@ from functools import partial
 from ddn.analysis.comparison import Comparison, Score
 from ddn.analysis.events import Event, EventLike
 from ddn.analysis.rule_tuning import Tuner
-from ddn.analysis.sampling_effort import affordable_decisions, check_whole, episodes_for
+from ddn.analysis.sampling_effort import MOST_STEPS, affordable_decisions, check_sampling, episodes_for
 from ddn.analysis.watchers import Onsets
+from ddn.checks import check_whole_number
 from ddn.errors import DDNError, TooLargeError, located, unknown
 from ddn.inference.belief import Belief
 from ddn.model.factored import Compilable, Model
@@ -17,12 +18,11 @@ from ddn.parallel import spread
 from ddn.planning.choosing import NAMED_POLICIES, PolicyLike, policy_for
 from ddn.planning.wear import Wear, wear_in, wear_of
 from ddn.simulation.policy import Policy
-from ddn.simulation.simulator import MOST_EPISODES, run_episodes
+from ddn.simulation.simulator import run_episodes
 from ddn.simulation.starting import going_on
 
 RULES = ("run_to_failure", "calendar", "threshold")
 STANDARD = ("planner", *RULES, "myopic", "qmdp", "default")
-MOST_STEPS = 100_000
 _UNCOVERED = 0.01
 _MOST_DEFAULT_STEPS, _UNDISCOUNTED_STEPS, _MOST_DEFAULT_EPISODES = 1000, 200, 4000
 _MOST_FLAT_CELLS = 2_000_000  # states times actions, for the rivals that list them all
@@ -51,9 +51,8 @@ def compare(
     the costliest value that the default decisions never leave. `steps` covers 99% of the discounted future.
     """
     model = network.compile()
-    check_whole("steps", steps, 1, MOST_STEPS)
-    check_whole("episodes", episodes, 2, MOST_EPISODES)
-    check_whole("seed", seed, 0, 2**63)
+    check_whole_number("steps", steps, 1, MOST_STEPS)
+    check_sampling(episodes, seed)
     if not model.decisions:
         raise DDNError("this model has no decisions, so there are no policies to compare; add one under `decisions`")
     # Bad workers or a bad scheduler are refused here, so as not to pass for a rival's fault.
@@ -135,7 +134,7 @@ def _failure(model: Model, stated: EventLike | None) -> tuple[Event | None, list
     else:
         event = Event.of(model, stated)
         states, values = event.as_states()
-        if states and all(decision.default is not None for decision in model.decisions):
+        if states and None not in model.defaults.values():
             wears.insert(0, wear_of(model, states[0], values))
     tended: list[Wear] = []
     taken: set[tuple[int, int]] = set()

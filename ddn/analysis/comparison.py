@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ddn.arrays import Floats
+from ddn.arrays import Floats, standard_error
 from ddn.records import Records
 from ddn.simulation.policy import Policy
 from ddn.simulation.results import Simulation
+from ddn.wording import counted
 
 CONFIDENCE = 0.95
 TAIL = 0.05
@@ -47,7 +48,7 @@ class Score:
             name=name,
             description=getattr(policy, "method", "your own policy"),
             mean_return=run.mean_return,
-            standard_error=_mean_and_error(returns)[1],
+            standard_error=standard_error(returns),
             saving=saving,
             saving_low=saving - margin,
             saving_high=saving + margin,
@@ -112,7 +113,7 @@ class Comparison(Records):
 
     def basis(self) -> str:
         """What the figures rest on."""
-        text = f"Simulated: {self.episodes:,} episodes of {self.steps:,} step{'s' * (self.steps > 1)}"
+        text = f"Simulated: {self.episodes:,} episodes of {counted(self.steps, 'step')}"
         if self.discount < 1:
             text += f" at discount {self.discount:g}"
         if 0 < self.uncovered < 1:
@@ -134,5 +135,4 @@ class Comparison(Records):
 
 
 def _mean_and_error(samples: Floats) -> tuple[float, float]:
-    # Less its first value, a constant has no spread at all, where rounding would leave it a little.
-    return float(samples.mean()), float((samples - samples[0]).std(ddof=1) / len(samples) ** 0.5)
+    return float(samples.mean()), standard_error(samples)

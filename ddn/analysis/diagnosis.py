@@ -47,7 +47,7 @@ class History(Sequence[dict[str, str]], Records):
     def __getitem__(self, step: Any) -> Any:
         if isinstance(step, slice):
             return [self[each] for each in range(len(self))[step]]
-        return {each.name: each.values[k] for each, k in zip(self.model.states, self.positions[step], strict=True)}
+        return self.model.state_space.named(self.positions[step])
 
     def __repr__(self) -> str:
         return f"<History of steps 0 to {len(self) - 1}>"

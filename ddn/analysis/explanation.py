@@ -8,7 +8,7 @@ from typing import Any
 from ddn.analysis.adviser import Adviser
 from ddn.analysis.thresholds import Threshold, thresholds
 from ddn.analysis.value_parts import REMAINDER, ActionValue, exact_parts, simulated_parts
-from ddn.analysis.wording import action_words, change_words, rounded
+from ddn.analysis.wording import action_words, change_words
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.inference.belief import Belief
 from ddn.model.factored import Compilable, Model
@@ -16,6 +16,7 @@ from ddn.planning.advice import Advice, Contingency
 from ddn.planning.choosing import PolicyLike
 from ddn.planning.planner import FlatPlanner
 from ddn.records import Records
+from ddn.wording import exactness, rounded, without_caveat
 
 _TIE = 1e-6  # of the value
 
@@ -91,8 +92,8 @@ class Explanation(Records):
         """A sentence or two on how far to trust the figures."""
         if self.exact:
             return f"These figures are exact ({self.method})."
-        kind = "exact" if self.advice.exact else "approximate"
-        values = f"The values are {kind}, by {self.method.removesuffix(' (approximate)')}."
+        kind = exactness(self.advice.exact)
+        values = f"The values are {kind}, by {without_caveat(self.method)}."
         values += " The belief is approximate." * (not self.belief.exact)
         if self.episodes is None:
             return values + " The remainder is the planner's own error." * (REMAINDER in self.actions[0].parts)
@@ -111,7 +112,7 @@ class Explanation(Records):
 
     def __repr__(self) -> str:
         lead = "the only action allowed" if self.margin is None else f"ahead by {rounded(self.margin)}"
-        return f"<Explanation: {self.describe(self.action)}; {lead} ({'exact' if self.exact else 'approximate'})>"
+        return f"<Explanation: {self.describe(self.action)}; {lead} ({exactness(self.exact)})>"
 
 
 def explain(
@@ -140,9 +141,7 @@ def explain(
     if leading < 1 or (episodes is not None and episodes < 2):
         raise DDNError("ask for at least 1 leading action, and at least 2 episodes")
     adviser = Adviser(model, belief, policy, horizon)
-    advice, plan = adviser.advice, []
-    with suppress(TooLargeError):  # the advice stands even where its readings are too many to list
-        plan = advice.plan().contingencies()
+    advice, plan = adviser.advice, adviser.advice.contingencies()
     best, actions, steps = advice.alternatives[:leading], None, None
     if isinstance(adviser.planner, FlatPlanner) and adviser.end is not None:
         with suppress(TooLargeError):

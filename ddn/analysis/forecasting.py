@@ -11,9 +11,11 @@ from ddn.analysis.default_chain import default_case
 from ddn.analysis.events import Event, EventLike
 from ddn.analysis.first_passage import Passage, exact_passage, quantiles_of
 from ddn.analysis.predictions import Prediction, exact_prediction, variables_to_predict
-from ddn.analysis.sampling_effort import check_whole
+from ddn.analysis.sampling_effort import MOST_STEPS, check_sampling
 from ddn.analysis.simulated_forecast import Sampler
 from ddn.analysis.watchers import NEVER
+from ddn.arrays import standard_error
+from ddn.checks import check_whole_number
 from ddn.errors import DDNError, TooLargeError
 from ddn.inference.belief import MOST_BELIEF_CELLS, Belief
 from ddn.inference.filter import Filter
@@ -22,11 +24,11 @@ from ddn.model.variables import Variable
 from ddn.planning.choosing import PolicyLike, policy_for
 from ddn.records import Records
 from ddn.simulation.policy import DefaultPolicy
-from ddn.simulation.simulator import DEFAULT_STEPS, MOST_EPISODES
+from ddn.simulation.simulator import DEFAULT_STEPS
 from ddn.simulation.starting import belief_in
+from ddn.wording import counted, significant
 
 QUANTILES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
-MOST_STEPS = 100_000
 _MOST_DEFAULT_STEPS = 200
 
 
@@ -74,7 +76,7 @@ class Forecast(Records):
         if self.mean_steps == 0:
             return f"{self.event} already holds."
         if self.mean_steps is not None:
-            mean = _figure(self.mean_steps) + (f" ± {_figure(error, 1)}" if error else "")
+            mean = significant(self.mean_steps, 3) + (f" ± {significant(error, 1)}" if error else "")
             return f"{under} comes in {mean} step{'s' * (mean != '1')} on average."
         if self.episodes is None:
             chance = f"may never happen: the chance that it does is {_percent(self.probability_ever)}"
@@ -86,7 +88,7 @@ class Forecast(Records):
     def _spread(self) -> list[str]:
         usual = [level for level in self.quantiles if level in (0.1, 0.5, 0.9)] or list(self.quantiles)
         steps = {self.quantiles[level]: level for level in sorted(usual) if self.quantiles[level]}
-        parts = [f"{level * 100:g}% within {step:,} step{'s' * (step != 1)}" for step, level in steps.items() if step]
+        parts = [f"{level * 100:g}% within {counted(step, 'step')}" for step, level in steps.items() if step]
         lines = [f"Its chance reaches {', '.join(parts)}."] if parts else []
         if 0 < self.probability_by_step[0] < 1 and self.mean_steps != 0:
             lines.append(f"The chance that it already holds is {_percent(self.probability_by_step[0])}.")
@@ -125,9 +127,8 @@ def forecast(
     steps; it cuts off neither the mean nor the quantiles. `predict` names the variables to predict step by step.
     """
     model = network.compile()
-    check_whole("steps", steps, 0, MOST_STEPS)
-    check_whole("episodes", episodes, 2, MOST_EPISODES)
-    check_whole("seed", seed, 0, 2**63)
+    check_whole_number("steps", steps, 0, MOST_STEPS)
+    check_sampling(episodes, seed)
     if not all(isinstance(level, float) and 0 < level < 1 for level in quantiles):
         raise DDNError(f"quantiles are chances above 0 and below 1, not {quantiles!r}")
     condition = Event.of(model, event)
@@ -179,7 +180,7 @@ def _timed(event: Event, sampler: Sampler, start: Belief | None, steps: int, lev
         told(passage, f"{count:,} simulated episodes{why}"),
         episodes=count,
         standard_errors=np.sqrt(by_step * (1 - by_step) / count)[: steps + 1].tolist(),
-        mean_standard_error=None if mean is None else float(times.std(ddof=1) / count**0.5),
+        mean_standard_error=None if mean is None else standard_error(times * 1.0),
         mean_at_least=float(np.where(came, times, longest).mean()) if searched and (came | cut_off).all() else None,
     )
 
@@ -197,10 +198,6 @@ def _predicted(
     if rest := [each for each in variables if each.name not in found]:
         found |= {each.name: each for each in sampler.predictions(rest, steps)}
     return {each.name: found[each.name] for each in variables}
-
-
-def _figure(number: float, digits: int = 3) -> str:
-    return f"{number:,.0f}" if number >= 10**digits - 0.5 else f"{number:.{digits}g}"
 
 
 def _percent(chance: float) -> str:

@@ -9,9 +9,8 @@ import numpy as np
 from ddn.analysis.adviser import Adviser, flat_choices
 from ddn.analysis.perfect_information import PerfectInformation, perfect_information
 from ddn.analysis.sensor_modes import Mode, modes_of
-from ddn.analysis.value_parts import standard_error
 from ddn.analysis.wording import changes
-from ddn.arrays import Floats
+from ddn.arrays import Floats, standard_error
 from ddn.errors import DDNError, listed, unknown
 from ddn.inference.belief import BLANK, Belief, places_in
 from ddn.inference.filter import Filter
@@ -23,6 +22,7 @@ from ddn.planning.choosing import PolicyLike, simulate
 from ddn.planning.planner import FlatPlanner
 from ddn.planning.policies import StatePolicy
 from ddn.records import Records
+from ddn.wording import exactness, without_caveat
 
 _SAMPLES, _SLOW_SAMPLES = 48, 4
 _PAYOFFS = 100  # draws of the step's own utility for each sample, since they need no planning
@@ -109,7 +109,7 @@ class ValueOfTests(Records):
 
     def __repr__(self) -> str:
         worth = listed(each.name for each in self.readings if each.verdict == "worth it") or "none"
-        return f"<ValueOfTests: worth it: {worth} ({'exact' if self.exact else 'approximate'})>"
+        return f"<ValueOfTests: worth it: {worth} ({exactness(self.exact)})>"
 
 
 def value_of_tests(
@@ -141,7 +141,8 @@ def value_of_tests(
     readings.sort(key=lambda each: (each.ordered_by is None, each.net is None, -(each.net or 0.0)))
     perfect = perfect_information(adviser, adviser.most_relevant([each.name for each in model.hidden]), seed)
     omitted = [name for name in known if name not in chosen] if names is None else []
-    return ValueOfTests(readings, perfect, omitted, adviser.basis, adviser.exact and perfect[0].standard_error is None)
+    exact = adviser.exact and perfect[0].standard_error is None
+    return ValueOfTests(readings, perfect, omitted, without_caveat(adviser.advice.method), exact)
 
 
 class _Valuer:

@@ -7,9 +7,8 @@ import numpy as np
 
 from ddn.analysis.adviser import Adviser
 from ddn.analysis.moved_beliefs import MovedBeliefs
-from ddn.analysis.value_parts import standard_error
-from ddn.arrays import Floats, Ints
-from ddn.inference.belief import Beliefs, places_in
+from ddn.arrays import Floats, Ints, standard_error
+from ddn.inference.belief import Beliefs, one_hot, places_in
 from ddn.inference.particles import ParticleBeliefs
 from ddn.planning.planner import FlatPlanner
 
@@ -66,5 +65,5 @@ def _certain_of(belief: Beliefs, states: Ints) -> Beliefs:
 def _told(adviser: Adviser, name: str) -> tuple[Beliefs, Floats | None]:
     chances = adviser.belief.batch.marginal(name)[0]
     possible = np.flatnonzero(chances)
-    certain = np.asarray(possible[:, None] == np.arange(len(chances)), float)
+    certain = one_hot(possible, len(chances))
     return MovedBeliefs.of(adviser.belief, name, certain), chances[possible]

@@ -55,8 +55,8 @@ def variables_to_predict(event: Event, names: Sequence[str] | None) -> list[Vari
     own = [each.name for condition in event.conditions if len(condition.variables) == 1 for each in condition.variables]
     others = list(quantities.by_name)
     if len(others) > _FEW_VARIABLES:
-        copies = {name.partition(".")[0] for name in own}
-        others = [name for name in others if not model.origin(name)[0] or name.partition(".")[0] in copies]
+        copies = {"", *map(model.copy_of, own)}
+        others = [name for name in others if model.copy_of(name) in copies]
     return [quantities.by_name[name] for name in list(dict.fromkeys([*own, *others]))[:_FEW_VARIABLES]]
 
 

@@ -2,14 +2,21 @@
 
 from functools import lru_cache
 
-from ddn.errors import DDNError
+from ddn.checks import check_whole_number
 from ddn.inference.filter import Filter
 from ddn.model.factored import Model
 from ddn.planning.decomposition.planner import DecompositionPlanner
 from ddn.planning.planner import Planner
 from ddn.simulation.policy import Policy
+from ddn.simulation.simulator import MOST_EPISODES
 
 FEWEST_EPISODES = 30
+MOST_STEPS = 100_000
+
+
+def check_sampling(episodes: int | None, seed: int) -> None:
+    check_whole_number("episodes", episodes, 2, MOST_EPISODES)
+    check_whole_number("seed", seed, 0, 2**63)
 
 
 def affordable_decisions(model: Model, policy: Policy) -> int:
@@ -33,8 +40,3 @@ def episodes_for(decisions: float, steps: float, most: int) -> int:
     """A round number of episodes."""
     count = int(min(max(decisions / max(steps, 1), FEWEST_EPISODES), most))
     return round(count, 1 - len(str(count)))
-
-
-def check_whole(name: str, number: object, least: int, most: int) -> None:
-    if number is not None and not (hasattr(number, "__index__") and least <= number.__index__() <= most):
-        raise DDNError(f"`{name}` is a whole number from {least} to {most:,}, not {number!r}")

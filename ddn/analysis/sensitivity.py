@@ -1,7 +1,7 @@
 """What if my numbers are off?"""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from ddn.analysis.what_if import Flip, Point, WhatIf, point_of
-from ddn.analysis.wording import change_words, rounded
+from ddn.analysis.wording import change_words
 from ddn.errors import DDNError, TooLargeError, listed
 from ddn.inference.belief import Belief
+from ddn.inference.engine import Progress
 from ddn.inference.log import Log
 from ddn.model.factored import Model
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.records import Records
+from ddn.wording import exactness, significant, without_caveat
 
 MOST_SETTINGS = 1000
-Progress = Callable[[float], None] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,9 +38,7 @@ class _Varied(Records):
     def accuracy(self) -> str:
         if self.exact:
             return f"These figures are exact ({self.method})."
-        return (
-            f"These figures are approximate, by a brief {self.method.removesuffix(' (approximate)')} for each setting."
-        )
+        return f"These figures are approximate, by a brief {without_caveat(self.method)} for each setting."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,7 +77,7 @@ class Sweep(_Varied):
         rising = "reaches" if self.whole else "goes above"
         rises = [(rising, flip.setting, flip.above) for flip in self.flips if flip.setting > self.base]
         return [
-            f"{self.parameter} {verb} {rounded(setting, digits)} (now {self.base:g}): {self.describe(action)}"
+            f"{self.parameter} {verb} {significant(setting, digits)} (now {self.base:g}): {self.describe(action)}"
             for verb, setting, action in (*falls, *rises)
         ]
 
@@ -92,7 +91,7 @@ class Sweep(_Varied):
     def __repr__(self) -> str:
         flips = listed(f"{flip.setting:.6g}" for flip in self.flips)
         found = f"flips at {flips}" if flips else "holds"
-        return f"<Sweep of {self.parameter}: the advice {found} ({'exact' if self.exact else 'approximate'})>"
+        return f"<Sweep of {self.parameter}: the advice {found} ({exactness(self.exact)})>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,7 +113,7 @@ class Tornado(_Varied):
 
     def __repr__(self) -> str:
         names = listed(each.parameter for each in self.sweeps if each.flips) or "no parameter"
-        return f"<Tornado: the advice turns on {names} ({'exact' if self.exact else 'approximate'})>"
+        return f"<Tornado: the advice turns on {names} ({exactness(self.exact)})>"
 
 
 def sweep(
@@ -127,7 +126,7 @@ def sweep(
     horizon: int | None = None,
     between: tuple[float, float] | None = None,
     spread: float = 0.5,
-    progress: Progress = None,
+    progress: Progress | None = None,
 ) -> Sweep:
     """The advice and its value as one parameter varies, and the settings at which the advice flips.
 
@@ -152,7 +151,7 @@ def tornado(
     parameters: Sequence[str] | Mapping[str, tuple[float, float] | None] | None = None,
     spread: float = 0.5,
     horizon: int | None = None,
-    progress: Progress = None,
+    progress: Progress | None = None,
 ) -> Tornado:
     """A short sweep of each parameter, from `spread` below its base to as far above, ranked by its effect on the value.
 
@@ -185,7 +184,7 @@ class _Sweeper:
         self.study = study
         self.advice, self._belief = study.advise(study.model)
 
-    def across(self, name: str, ends: Iterable[float], count: int, progress: Progress) -> Sweep:
+    def across(self, name: str, ends: Iterable[float], count: int, progress: Progress | None) -> Sweep:
         study, whole, asked = self.study, self.study.is_whole(name), sorted(_numbers(name, ends))
         if len(asked) != 2:
             raise DDNError(f"the range of {name} is two numbers, its low and its high end")
@@ -196,7 +195,7 @@ class _Sweeper:
         clipped = [low, high] != [round(end) if whole else end for end in asked]
         return replace(self.over(name, [low, *inner, high], whole, progress), clipped=clipped)
 
-    def over(self, name: str, settings: Sequence[float], whole: bool, progress: Progress) -> Sweep:
+    def over(self, name: str, settings: Sequence[float], whole: bool, progress: Progress | None) -> Sweep:
         study, advice, base = self.study, self.advice, self.study.settings[name]
         points = [point_of(base, advice, self._belief)]
         for setting in (each for each in dict.fromkeys(settings) if not math.isclose(each, base)):

@@ -56,7 +56,8 @@ def _of_variable(adviser: Adviser, name: str) -> Iterator[Threshold]:
         if share <= 1:
             start = float(now[position])
             probability = float(start + share * (goal[position] - start))
-            yield Threshold(name, variable.values[position], start, direction, probability, adviser.action(chosen))
+            action = adviser.model.action_space.named(chosen)
+            yield Threshold(name, variable.values[position], start, direction, probability, action)
 
 
 def _ends(belief: MovedBeliefs) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ddn.analysis.adviser import Adviser, flat_choices
-from ddn.arrays import Floats, Ints, grouped, without_rounding_noise
+from ddn.arrays import Floats, Ints, grouped, standard_error, without_rounding_noise
 from ddn.errors import TooLargeError
 from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
@@ -84,10 +84,6 @@ def simulated_parts(
         parts[REMAINDER] = each.value - sum(parts.values())
         split.append(ActionValue(each.action, each.value, parts, errors, differences))
     return split, episodes, steps
-
-
-def standard_error(samples: Floats) -> float:
-    return float(samples.std(ddof=1) / len(samples) ** 0.5)
 
 
 def _one_node_each(model: Model) -> dict[str, MDP]:

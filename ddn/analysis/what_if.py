@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ddn.analysis.adviser import search_from
 from ddn.errors import DDNError, unknown
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
@@ -11,6 +10,7 @@ from ddn.inference.log import Log
 from ddn.model.factored import Model
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.planning.advice import Advice, Alternative
+from ddn.planning.choosing import check_decisions
 from ddn.planning.decomposition.tuning import plan_by_decomposition
 from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
 from ddn.planning.planner import Planner
@@ -70,8 +70,7 @@ class WhatIf:
         if belief is not None and log is not None:
             raise DDNError("give a log, which is filtered again under each value, or a belief, which is not; not both")
         self.network, self.model, self._evidence, self._horizon = network, network.compile(), (belief, log), horizon
-        if not self.model.decisions:
-            raise DDNError("this model has no decisions to advise on; add one under `decisions`")
+        check_decisions(self.model)
         self.settings = network.parameters | {"discount": self.model.discount}
         if self.model.horizon is not None:
             self.settings["horizon"] = self.model.horizon
@@ -149,8 +148,7 @@ class WhatIf:
 
 
 def point_of(setting: float, advice: Advice, belief: Belief) -> Point:
-    defaults = {(each.name, each.default) for each in belief.batch.model.decisions}
-    jobs = frozenset(pair for pair in advice.action.items() if pair not in defaults)
+    jobs = frozenset(belief.batch.model.jobs(advice.action).items())
     return Point(setting, advice.alternatives[:_MOST_KEPT], jobs, advice.exact and belief.exact)
 
 
@@ -164,7 +162,7 @@ def _brief_planner(model: Model, belief: Belief) -> Planner:
         if not model.hidden:
             return quick_flat_policy(model)
         planner = SearchPlanner(model)
-        search_from(planner, belief.batch, _WORK)  # which also makes its own search the short one of a later step
+        planner.explore_beliefs(belief.batch, _WORK)  # which also makes its own search the short one of a later step
         return planner
 
     return by_best_method(

@@ -1,10 +1,10 @@
-"""Actions and amounts in the few words that an explanation has room for."""
+"""Actions in the few words that an explanation has room for."""
 
 from collections.abc import Mapping
 
 from ddn.errors import listed
 from ddn.model.factored import Model
-from ddn.model.variables import label
+from ddn.model.variables import differences, label
 
 _MOST_NAMED = 4
 
@@ -13,7 +13,7 @@ def action_words(model: Model, action: Mapping[str, str]) -> str:
     """The whole of a short action; of a long one, only the options that are not defaults."""
     if len(action) <= _MOST_NAMED:
         return label(action)
-    return changes({each.name: each.default for each in model.decisions}, action) or "nothing (all defaults)"
+    return changes(model.defaults, action) or "nothing (all defaults)"
 
 
 def change_words(model: Model, advised: Mapping[str, str], action: Mapping[str, str]) -> str:
@@ -21,10 +21,5 @@ def change_words(model: Model, advised: Mapping[str, str], action: Mapping[str, 
     return label(action) if len(action) <= _MOST_NAMED else changes(advised, action) or action_words(model, action)
 
 
-def rounded(value: float, digits: int = 4) -> str:
-    """So many significant digits, with no exponent at everyday sizes."""
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{round(value, 9) + 0.0:.{digits}g}"
-
-
 def changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> str:
-    return listed((f"{name}={option}" for name, option in after.items() if option != before[name]), 6)
+    return listed((f"{name}={option}" for name, option in differences(before, after).items()), 6)

@@ -12,6 +12,7 @@ import ddn
 from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
 from ddn.cli.output import note_absent, number, print_belief, print_json, print_table, progress, say
 from ddn.errors import DDNError, TooLargeError
+from ddn.wording import without_caveat
 
 MOST_IN_TABLE = 12
 MOST_IN_JSON = 200
@@ -146,7 +147,7 @@ def _print_alternatives(advice: ddn.Advice) -> None:
 def _accuracy(advice: ddn.Advice) -> str:
     if advice.exact:
         return f"These values are exact ({advice.method})."
-    values = f"These values are approximate, by {advice.method.removesuffix(' (approximate)')}."
+    values = f"These values are approximate, by {without_caveat(advice.method)}."
     if advice.regret is None:
         return values
     if advice.regret == 0:

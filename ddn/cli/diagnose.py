@@ -10,7 +10,8 @@ import click
 
 import ddn
 from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import counted, note_absent, print_json, print_table, progress, say
+from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.wording import counted, exactness
 
 if TYPE_CHECKING:
     from ddn.analysis.diagnosis import Diagnosis
@@ -64,7 +65,7 @@ def diagnose(
     _print_surprises(result)
     say()
     note_absent(rows)
-    say(f"Filter: {result.method}. The answers are {'exact' if result.exact else 'approximate'}.")
+    say(f"Filter: {result.method}. The answers are {exactness(result.exact)}.")
     if output:
         say(f"Wrote {output}")
 

@@ -12,8 +12,9 @@ import click
 
 import ddn
 from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import counted, note_absent, print_json, print_table, progress, say
+from ddn.cli.output import note_absent, print_json, print_table, progress, say
 from ddn.errors import listed
+from ddn.wording import counted
 
 if TYPE_CHECKING:
     from ddn.analysis.explanation import Explanation
@@ -99,7 +100,7 @@ def _answer(
 
 
 def _print_explanation(explanation: Explanation) -> None:
-    from ddn.analysis.wording import rounded
+    from ddn.wording import rounded
 
     describe = explanation.describe
     say(f"Do: {describe(explanation.action)}", bold=True)
@@ -138,7 +139,7 @@ def _print_explanation(explanation: Explanation) -> None:
 
 
 def _print_tests(tests: ValueOfTests) -> None:
-    from ddn.analysis.wording import rounded
+    from ddn.wording import rounded
 
     if worth := [each for each in tests.readings if each.verdict == "worth it"]:
         say(f"Worth it now: {listed(each.name for each in worth)}", bold=True)
@@ -179,7 +180,7 @@ def _print_tests(tests: ValueOfTests) -> None:
 
 
 def _amount(value: float | None, error: float | None = None) -> str:
-    from ddn.analysis.wording import rounded
+    from ddn.wording import rounded
 
     return "" if value is None else rounded(value) + (f" ± {rounded(error, 2)}" if error and error > 1e-9 else "")
 

@@ -13,8 +13,9 @@ import click
 
 import ddn
 from ddn.cli.inputs import json_option, logs_in, takes_model, unit_option
-from ddn.cli.output import belief_columns, counted, note_absent, number, print_belief, print_table, progress, say
+from ddn.cli.output import belief_columns, note_absent, number, print_belief, print_table, progress, say
 from ddn.errors import located
+from ddn.wording import counted, exactness
 
 if TYPE_CHECKING:
     from ddn.inference.filter import FilteredLog
@@ -83,7 +84,7 @@ def filter_log(
     if is_wide:
         say(f"To follow some variables row by row, add --show, as in --show {names[-1]}")
     note_absent(results[0].log)
-    say(f"Filter: {method}. The {'smoothed ' * smooth}beliefs are {'exact' if exact else 'approximate'}.")
+    say(f"Filter: {method}. The {'smoothed ' * smooth}beliefs are {exactness(exact)}.")
     say(f"Log-likelihood of {counted(rows, 'row')}: {number(log_likelihood)}", bold=True)
 
 

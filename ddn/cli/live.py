@@ -87,7 +87,7 @@ def _take(agent: ddn.LiveAgent, line: dict[str, Any]) -> dict[str, str]:
     if step not in (None, str(agent.step + 1)):
         raise DDNError(f"the next step is {agent.step + 1}, not {str(step)[:80]}; nothing was recorded")
     agent.update(action, line)
-    return {each.name: each.values[k] for each, k in zip(model.decisions, model.options(action), strict=True)}
+    return model.action_space.named(model.options(action))
 
 
 def _answer(agent: ddn.LiveAgent) -> dict[str, Any]:

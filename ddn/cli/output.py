@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import ddn
+from ddn.wording import significant
 
 
 def printable(text: str) -> str:
@@ -26,11 +27,7 @@ def say(text: str = "", *, bold: bool = False) -> None:
 def number(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return "unknown"
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0.0:.6g}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return significant(value, 6)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> None:

@@ -13,6 +13,7 @@ import click
 import ddn
 from ddn.cli.output import print_belief, printable, progress, say
 from ddn.errors import DDNError, listed, unknown
+from ddn.wording import exactness
 
 if TYPE_CHECKING:
     from ddn.model.variables import Variable
@@ -49,7 +50,8 @@ def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     """Returns the advised action, if there is one."""
     from ddn.analysis.standing import delay_cost
     from ddn.analysis.suspects import Suspects, fault_words
-    from ddn.analysis.wording import action_words, rounded
+    from ddn.analysis.wording import action_words
+    from ddn.wording import rounded
 
     belief = agent.belief
     say()
@@ -68,7 +70,7 @@ def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     cost = delay_cost(agent.model, advice)
     delay = f"; a step's delay costs {rounded(cost)}" if cost and cost < float("inf") else ""
     say(f"Do: {action_words(agent.model, advice.action)}", bold=True)
-    say(f"  value {rounded(advice.value)}{delay} ({'exact' if advice.exact else 'approximate'})")
+    say(f"  value {rounded(advice.value)}{delay} ({exactness(advice.exact)})")
     return advice.action
 
 

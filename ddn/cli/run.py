@@ -9,9 +9,10 @@ import click
 import ddn
 from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, order_options, takes_model
 from ddn.cli.live import run_live
-from ddn.cli.output import counted, number, print_json, print_table, progress, say
+from ddn.cli.output import number, print_json, print_table, progress, say
 from ddn.cli.trace import print_trace
 from ddn.errors import DDNError
+from ddn.wording import counted
 
 if TYPE_CHECKING:
     from ddn.simulation.results import Simulation

@@ -104,7 +104,7 @@ def _as_json(sweep: Sweep) -> dict[str, Any]:
 
 
 def _print_points(sweep: Sweep) -> None:
-    from ddn.analysis.wording import rounded
+    from ddn.wording import rounded
 
     rows = [
         [
@@ -121,7 +121,7 @@ def _print_points(sweep: Sweep) -> None:
 
 
 def _print_ranges(sweeps: list[Sweep]) -> None:
-    from ddn.analysis.wording import rounded
+    from ddn.wording import rounded
 
     rows = []
     for each in sweeps:

@@ -10,7 +10,8 @@ import click
 
 import ddn
 from ddn.cli.inputs import check_output, chosen_policy, json_option, logs_in, order_options, takes_model
-from ddn.cli.output import counted, note_absent, print_json, print_table, progress, say
+from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.wording import counted, exactness, without_caveat
 
 if TYPE_CHECKING:
     from ddn.analysis.fleet import WorkItem, WorkList
@@ -96,8 +97,8 @@ def _print_work(model: Model, work: WorkList, top: int) -> None:
     say(f"{counted(len(work.items), 'unit')}: {', '.join(f'{n:,} {kind}' for kind, n in kinds.items())}.", bold=True)
     if defaults is None:
         say("Delay has no cost to rank by until every decision has a `default`, so the lowest value comes first.")
-    method = work.method.removesuffix(" (approximate)")
-    say(f"The values are {'exact' if work.exact else 'approximate'}, by {method}.")
+    method = without_caveat(work.method)
+    say(f"The values are {exactness(work.exact)}, by {method}.")
     if not work.beliefs_exact:
         say("Some beliefs are approximate.")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, grid_offsets, grouped, strides_of
+from ddn.arrays import Floats, Ints, grid_offsets, grouped, spans, strides_of
 from ddn.errors import TooLargeError
 from ddn.model.table import MOST_CELLS, Table
 from ddn.model.variables import next_name
@@ -110,8 +110,8 @@ class Writes:
         rows = reading.rows({axis: self._position(keys, axis) for axis in reading.parents})
         first, counts = reading.row_starts[rows], np.diff(reading.row_starts)[rows]
         _check_cells(int(counts.sum()))
-        cells = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
-        return np.asarray(np.repeat(keys, counts) + reading.outcomes[cells])
+        owners, cells = spans(first, counts)
+        return np.asarray(keys[owners] + reading.outcomes[cells])
 
     def _position(self, keys: Ints, axis: str) -> Ints:
         return keys // self.strides[axis] % self.sizes[axis]

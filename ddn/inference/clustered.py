@@ -19,6 +19,7 @@ from ddn.inference.log import Log
 from ddn.inference.program import Program
 from ddn.inference.step_tables import StepTables, known_after, scaled_likelihoods
 from ddn.model.factored import Model
+from ddn.wording import counted
 
 DEFAULT_CLUSTER_CELLS = 1024
 _MOST_SWEEPS = 50
@@ -37,7 +38,7 @@ class ClusterEngine:
         self._plan(Move.BEGIN, (), self._tables.hidden, ())
         self.cells = sum(group.cells * len(group.columns) for group in usual.groups)
         count = len(self.clusters)
-        self.method = f"Boyen-Koller, on {count:,} cluster{'s' * (count != 1)}"
+        self.method = f"Boyen-Koller, on {counted(count, 'cluster')}"
 
     def step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[FactoredBeliefs, Floats]:
         rows = filled_in(beliefs, rows, move)

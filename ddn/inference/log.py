@@ -87,7 +87,7 @@ class Log:
     def action(self, row: int) -> dict[str, str]:
         if self.has_start and row == 0:
             return {}
-        return {each.name: each.values[k] for each, k in zip(self.model.decisions, self.actions[row], strict=True)}
+        return self.model.action_space.named(self.actions[row])
 
     def read(self, row: int) -> dict[str, str]:
         pairs = zip(self.model.readables, self.readings[row], strict=True)

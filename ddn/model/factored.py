@@ -14,7 +14,7 @@ import numpy as np
 from ddn.arrays import Bools, Ints, without_rounding_noise
 from ddn.errors import EvidenceError, unknown
 from ddn.model.table import Assignment, Table
-from ddn.model.variables import ENDING, NO_READING, STEP, Space, Variable, base_name, next_name
+from ddn.model.variables import ENDING, NO_READING, STEP, Space, Variable, base_name, differences, next_name
 
 # More terms than a flat model can have. From here on, like terms are looked up together.
 _MANY_TERMS = 32
@@ -175,6 +175,10 @@ class Model:
         component, bare = self.origin(name)
         return f"{component}.{bare}" if component else name
 
+    def copy_of(self, name: str) -> str:
+        """The copy that a node belongs to: `turbine3` for `turbine3.job`, and "" for a shared node."""
+        return name.partition(".")[0] if self.origin(name)[0] else ""
+
     def with_counts(self, case: Assignment) -> dict[str, Any]:
         """An assignment of positions, and with it every count that it settles."""
         return {**case, **{count.name: count.total(case) for count in self.counts if count.axes <= case.keys()}}
@@ -199,6 +203,15 @@ class Model:
                 raise EvidenceError(f"{decision.name} has no default, so its option must be given")
             positions.append(decision.index(option))
         return positions
+
+    @cached_property
+    def defaults(self) -> Mapping[str, str | None]:
+        """Each decision's default option, or None."""
+        return {each.name: each.default for each in self.decisions}
+
+    def jobs(self, action: Mapping[str, str]) -> dict[str, str]:
+        """The options of an action that are not defaults."""
+        return differences(self.defaults, action)
 
     @cached_property
     def start_options(self) -> list[int]:

@@ -111,6 +111,10 @@ class Space(Sequence[str]):
             for variable, stride in zip(self.variables, self.strides, strict=True)
         }
 
+    def named(self, positions: Ints | Sequence[int]) -> dict[str, str]:
+        """The assignment that has one position for each variable."""
+        return {each.name: each.values[k] for each, k in zip(self.variables, positions, strict=True)}
+
     def locate(self, assignment: Mapping[str, object] | str) -> int:
         """The joint index of an assignment. A space of one variable also takes the bare value."""
         names = [variable.name for variable in self.variables]
@@ -138,3 +142,8 @@ def label(assignment: Mapping[str, str]) -> str:
     if len(assignment) == 1:
         return next(iter(assignment.values()))
     return ", ".join(f"{name}={value}" for name, value in assignment.items())
+
+
+def differences(before: Mapping[str, str | None], after: Mapping[str, str]) -> dict[str, str]:
+    """The part of one assignment that differs from another."""
+    return {name: value for name, value in after.items() if value != before[name]}

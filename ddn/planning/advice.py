@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ddn.errors import DDNError
-from ddn.model.factored import Model
+from ddn.errors import TooLargeError
 from ddn.model.variables import label
+from ddn.wording import exactness
 
 
 @dataclass(frozen=True)
@@ -86,16 +86,16 @@ class Advice:
         """The projected plan over `depth` decisions, following at most the `width` likeliest readings a step."""
         return self._project(depth, width)
 
+    def contingencies(self) -> list[Contingency]:
+        """The next decision by what is read; empty if there is none, or if the readings are too many to list."""
+        try:
+            return self.plan().contingencies()
+        except TooLargeError:
+            return []
+
     def __repr__(self) -> str:
-        kind = "exact" if self.exact else "approximate"
+        kind = exactness(self.exact)
         return f"<Advice: {label(self.action)}; value {self.value:.6g} ({kind}, by {self.method})>"
-
-
-def check_step(model: Model, end: int | None, step: int) -> None:
-    """Refuse to decide at or past `end`, the step at which a policy stops counting."""
-    if end is not None and step >= end:
-        whose = "the model's horizon is" if end == model.horizon else "the policy was solved for"
-        raise DDNError(f"no decision is left: {step} have been taken, and {whose} {end}")
 
 
 def _next_action(branch: Branch) -> tuple[tuple[str, str], ...] | None:

@@ -6,7 +6,7 @@ from ddn.inference.filter import Action, Filter, FilteredLog, Readings
 from ddn.inference.log import Log
 from ddn.model.factored import Compilable
 from ddn.planning.advice import Advice
-from ddn.planning.choosing import default_planner, same_model
+from ddn.planning.choosing import check_decisions, default_planner, same_model
 from ddn.planning.lookahead import HorizonPlanner
 from ddn.planning.planner import Planner
 from ddn.planning.solving import Solution
@@ -65,8 +65,7 @@ class Agent:
         return self._advice[2]
 
     def _planner_for(self, horizon: int | None) -> Planner:
-        if not self.model.decisions:
-            raise DDNError("this model has no decisions to advise on; add one under `decisions`")
+        check_decisions(self.model)
         if horizon is not None:
             if self._exact is None or self._exact.horizon != horizon:
                 self._exact = HorizonPlanner(self.model, horizon)

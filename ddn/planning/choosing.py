@@ -1,9 +1,9 @@
 """Which planner or policy a user means, and simulation with it."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from ddn.checks import check_seconds
 from ddn.errors import DDNError, unknown
 from ddn.inference.belief import Belief
 from ddn.model.factored import Compilable, Model
@@ -25,8 +25,7 @@ PolicyLike: TypeAlias = str | Solution | Policy | Callable[[Belief], Mapping[str
 
 def default_planner(model: Model, time: float | None = None) -> Planner:
     """The planner for advice on one belief at a time."""
-    if time is not None and not 0 < time < math.inf:
-        raise DDNError(f"the time is a number of seconds above 0, not {time!r}")
+    check_seconds(time)
 
     def flat() -> Planner:
         return SearchPlanner(model, time) if model.hidden else quick_flat_policy(model)
@@ -68,6 +67,20 @@ def policy_for(model: Model, policy: PolicyLike) -> Policy:
     if not callable(given):
         raise DDNError("a policy is a name, a Solution, a function of the belief, or an object with `choose`")
     return FunctionPolicy(given)
+
+
+def check_decisions(model: Model) -> None:
+    if not model.decisions:
+        raise DDNError("this model has no decisions to advise on; add one under `decisions`")
+
+
+def planner_for(model: Model, policy: PolicyLike | None) -> Planner:
+    """The policy, once it is known to be one that can advise; for None, the default planner."""
+    check_decisions(model)
+    planner = default_planner(model) if policy is None else policy_for(model, policy)
+    if not isinstance(planner, Planner):
+        raise DDNError("this policy puts no value on actions, so it cannot advise; use a solution or a planner")
+    return planner
 
 
 def simulate(

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Floats, Ints, standard_error
 from ddn.planning.decomposition.planner import DecompositionPlanner
 from ddn.planning.planner import Planner
 from ddn.simulation.policy import Situation
@@ -46,4 +46,4 @@ def simulated_value(planner: Planner, end: int | None, decisions: float) -> tupl
     if end is None and discount < 1:
         going_on = simulation.lengths == steps
         returns += going_on * utilities[:, steps // 2 :].mean(axis=1) * discount**steps / (1 - discount)
-    return float(returns.mean()), float(returns.std(ddof=1) / episodes**0.5)
+    return float(returns.mean()), standard_error(returns)

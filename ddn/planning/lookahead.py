@@ -7,20 +7,22 @@ from functools import cached_property
 import numpy as np
 
 from ddn.arrays import Floats, Ints
+from ddn.checks import check_seconds
 from ddn.errors import DDNError
-from ddn.inference.belief import Belief
+from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.planning.advice import Advice
 from ddn.planning.mdp.solve import solve_mdp
 from ddn.planning.planner import FlatPlanner
-from ddn.planning.policies import VectorPlanner, expected
+from ddn.planning.policies import VectorPlanner, VectorPolicy, expected
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
 from ddn.planning.pomdp.lookahead import ExactLookahead
 from ddn.planning.pomdp.point_based import PointBasedSolver
 from ddn.planning.pomdp.upper_bound import load_kernel
 from ddn.planning.pomdp.vectors import VectorSet
 from ddn.simulation.policy import Situation
+from ddn.wording import counted
 
 # In the units of Effort, which are about seconds.
 FIRST_SEARCH_WORK = 1.5
@@ -36,7 +38,7 @@ class HorizonPlanner:
         if not isinstance(horizon, int | np.integer) or horizon < 1:
             raise DDNError(f"the horizon is a whole number of decisions from 1, not {horizon!r}")
         self.model, self.horizon = network.compile(), int(horizon)
-        self.method = f"lookahead over {horizon} decision{'s' * (horizon > 1)}"
+        self.method = f"lookahead over {counted(horizon, 'decision')}"
         self._latest: tuple[object, _ActionValues] | None = None
 
     def choose(self, situation: Situation) -> Ints:
@@ -99,8 +101,7 @@ class SearchPlanner(VectorPlanner):
     learns, batched = True, False
 
     def __init__(self, network: Compilable, time: float | None = None) -> None:
-        if time is not None and not 0 < time < np.inf:
-            raise DDNError(f"the time is a number of seconds above 0, not {time!r}")
+        check_seconds(time)
         model = network.compile()
         super().__init__(model, BeliefSpace(flatten_to_pomdp(model)))
         self.time = time
@@ -116,6 +117,23 @@ class SearchPlanner(VectorPlanner):
         self.solver.effort.allow(None, time)
         self.solver.improve(self.space.start()[0])
 
+    def explore(self, roots: list[Root], work: float | None = None) -> None:
+        """Improve the policy around some beliefs, with no effort on its upper bound; by default, as for a decision."""
+        self._allow(work)
+        self.solver.improve(roots, prove=False)
+
+    def explore_beliefs(self, beliefs: Beliefs, work: float) -> None:
+        roots = []
+        for unit in range(len(beliefs)):
+            states, chances = self.live_states(beliefs[unit].flat())
+            place, located = self.space.locate(states, chances[None], beliefs.step)
+            roots.append(Root(place, located[0], 1 / len(beliefs)))
+        self.explore(roots, work)
+
+    def settled(self) -> VectorPolicy:
+        """A policy that keeps to what has been found so far, and so is quick to simulate."""
+        return VectorPolicy.of(self.model, self.space, self.solver.lower.sets, self.method)
+
     def vectors_at(self, place: Place) -> VectorSet:
         return self.solver.lower.at(place)
 
@@ -130,13 +148,18 @@ class SearchPlanner(VectorPlanner):
         beliefs = situation.beliefs
         assert beliefs is not None
         for unit in range(len(beliefs)):
-            self._search(*self._live(beliefs[unit].flat()), situation.step)
+            self._search(*self.live_states(beliefs[unit].flat()), situation.step)
         return super().choose(situation)
 
     def _search(self, states: Ints, belief: Floats, step: int) -> Root:
         place, beliefs = self.space.locate(states, belief[None], step)
-        root, effort = Root(place, beliefs[0]), self.solver.effort
-        work = LATER_SEARCH_WORK if effort.spent else FIRST_SEARCH_WORK
-        effort.allow(None if self.time else work, self.time)
+        root = Root(place, beliefs[0])
+        self._allow()
         self.solver.improve([root])
         return root
+
+    def _allow(self, work: float | None = None) -> None:
+        effort = self.solver.effort
+        if work is None and not self.time:
+            work = LATER_SEARCH_WORK if effort.spent else FIRST_SEARCH_WORK
+        effort.allow(work, self.time if work is None else None)

@@ -10,8 +10,9 @@ from ddn.errors import DDNError, TooLargeError
 from ddn.inference.belief import Belief
 from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
+from ddn.model.horizons import ALREADY_ENDED, check_step, earlier
 from ddn.model.variables import NO_READING
-from ddn.planning.advice import Advice, Alternative, Branch, Plan, check_step
+from ddn.planning.advice import Advice, Alternative, Branch, Plan
 from ddn.simulation.policy import Policy, Situation
 
 MOST_PLAN_NODES = 5000
@@ -33,7 +34,7 @@ class FlatPlanner(ABC):
     def __init__(self, model: Model, end: int | None = None) -> None:
         """Counting stops at step `end`, or at the model's horizon if that comes first."""
         self.model, self.mdp = model, flatten_to_mdp(model)
-        self.end = min((each for each in (end, model.horizon) if each is not None), default=None)
+        self.end = earlier(end, model.horizon)
 
     @abstractmethod
     def action_values(self, states: Ints, beliefs: Floats, step: int) -> Floats:
@@ -72,7 +73,7 @@ class FlatPlanner(ABC):
     def advise(self, belief: Belief) -> Advice:
         step, flat = belief.step, belief.flat()
         self.check_step(step)
-        states, chances = self._live(flat)
+        states, chances = self.live_states(flat)
         values, uppers = self.action_bounds(states, chances, step)
         if not np.isfinite(values).any():
             raise DDNError("no action is allowed in every state that is still possible; fill in the observed variables")
@@ -92,11 +93,11 @@ class FlatPlanner(ABC):
     def check_step(self, step: int) -> None:
         check_step(self.model, self.end, step)
 
-    def _live(self, flat: Floats) -> tuple[Ints, Floats]:
-        """A decision is asked for, so the problem has not ended."""
+    def live_states(self, flat: Floats) -> tuple[Ints, Floats]:
+        """A flat belief's states and their chances, given that the problem has not ended."""
         states = np.flatnonzero(flat * ~self.mdp.ended)
         if not len(states):
-            raise DDNError("no decision is left: the problem has reached an ending")
+            raise DDNError(ALREADY_ENDED)
         return states, flat[states] / flat[states].sum()
 
     def _plan(
@@ -112,7 +113,7 @@ class FlatPlanner(ABC):
                     raise TooLargeError(f"a plan has at most {MOST_PLAN_NODES:,} nodes; lower its depth or width")
                 plan, belief = None, after.beliefs[number]
                 if belief[~self.mdp.ended].any():
-                    states, chances = self._live(belief)
+                    states, chances = self.live_states(belief)
                     values = self.action_values(states, chances[None], step + 1)
                     best = int(self.best_actions(states, chances[None], step + 1, values)[0])
                     plan = self._plan(belief, step + 1, best, float(values[0, best]), depth - 1, width, room)

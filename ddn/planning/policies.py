@@ -1,7 +1,7 @@
 """Solved policies: values by state when nothing is hidden, and vectors over beliefs otherwise."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -132,6 +132,12 @@ class VectorPolicy(VectorPlanner):
         self._by_layer: dict[int, list[Vectors]] = {}
         for each in vectors:
             self._by_layer.setdefault(each.layer, []).append(each)
+
+    @classmethod
+    def of(cls, model: Model, space: BeliefSpace, sets: Mapping[Place, VectorSet], method: str) -> "VectorPolicy":
+        """From the vectors that a search holds at each place."""
+        vectors = [Vectors(at.layer, space.states[at.region], each.values, each.actions) for at, each in sets.items()]
+        return cls(model, space, vectors, method)
 
     def vectors_at(self, place: Place) -> VectorSet:
         stored = self._stored_at(place)

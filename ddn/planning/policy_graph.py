@@ -11,6 +11,7 @@ from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief, labelled
 from ddn.model.flatten import flatten_to_pomdp
+from ddn.model.horizons import ALREADY_ENDED
 from ddn.model.variables import ENDING
 from ddn.planning.advice import Branch, Plan
 from ddn.planning.probing import Probe
@@ -114,7 +115,7 @@ class _Walk:
         live = belief.flat() * ~self.pomdp.ended
         states = np.flatnonzero(live)
         if not len(states):
-            raise DDNError("no decision is left: the problem has reached an ending")
+            raise DDNError(ALREADY_ENDED)
         return {0: (1.0, self._point(states, live[states] / live.sum(), belief.step))}
 
     def _point(self, states: Ints, chances: Floats, step: int) -> _Point:

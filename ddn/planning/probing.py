@@ -12,6 +12,7 @@ from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
 from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_mdp
+from ddn.model.horizons import ALREADY_ENDED
 from ddn.model.variables import label
 from ddn.planning.choosing import policy_for
 from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
@@ -92,7 +93,7 @@ class Simplex:
         mdp = flatten_to_mdp(model)
         chances = (mdp.start if belief is None else belief.flat()) * ~mdp.ended
         if not chances.any():
-            raise DDNError("no decision is left: the problem has reached an ending")
+            raise DDNError(ALREADY_ENDED)
         observed = np.array([state.observed for state in model.states])
         seen = mdp.states.join(mdp.states.split(np.arange(mdp.states.size)) * observed)
         likeliest = int(np.bincount(seen, chances).argmax())

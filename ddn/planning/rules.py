@@ -8,6 +8,7 @@ from ddn.arrays import Bools, Floats, Ints
 from ddn.model.factored import Model
 from ddn.planning.wear import Job, Wear
 from ddn.simulation.policy import Situation
+from ddn.wording import counted
 
 # A failure may be hidden, so it is acted on once it is at least as likely as not.
 EVIDENT = 0.5
@@ -44,9 +45,7 @@ class Rule:
     def __str__(self) -> str:
         wear, plan, parts = self.wear, self.preventive, []
         if isinstance(plan, Calendar):
-            parts.append(
-                f"{plan.job.name} every {plan.interval} step{'s' * (plan.interval > 1)}{', in turn' * plan.staggered}"
-            )
+            parts.append(f"{plan.job.name} every {counted(plan.interval, 'step')}{', in turn' * plan.staggered}")
         if isinstance(plan, Threshold):
             values = wear.values(plan.stage)
             stage = " or ".join(values) if len(values) <= 3 else f"in its {len(values)} worst values"

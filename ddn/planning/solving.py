@@ -12,6 +12,7 @@ from ddn.arrays import Floats
 from ddn.errors import DDNError, unknown
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
+from ddn.model.horizons import earlier
 from ddn.planning.decomposition.planner import DecompositionPlanner
 from ddn.planning.decomposition.tuning import plan_by_decomposition
 from ddn.planning.estimating import simulated_value
@@ -113,7 +114,7 @@ def solve(
 
     def searched() -> Solution:
         began, planner = perf_counter(), TreeSearchPlanner(model, SOLVED_SIMULATIONS, horizon)
-        end = min((each for each in (horizon, model.horizon) if each), default=None)
+        end = earlier(horizon, model.horizon)
         stopped = "this method searches at each decision"
         return _estimated(planner, "tree_search", stopped, end, _ESTIMATE_SEARCHES * effort, began)
 
@@ -190,9 +191,7 @@ class _Run:
         stopped = solver.improve(
             roots, self.precision, prove=prove, report=lambda low, high: self._report(low + at_once, high + at_once)
         )
-        sets = solver.lower.sets.items()
-        vectors = [Vectors(place.layer, space.states[place.region], each.values, each.actions) for place, each in sets]
-        policy = VectorPolicy(self.model, space, vectors, "lookahead on point-based values (approximate)")
+        policy = VectorPolicy.of(self.model, space, solver.lower.sets, "lookahead on point-based values (approximate)")
         return self._solution(policy, stopped == CONVERGED, stopped)
 
     def exact(self) -> Solution:

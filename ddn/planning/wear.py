@@ -41,7 +41,7 @@ class Wear:
 
 def wear_in(model: Model) -> list[Wear]:
     """The variables with values that the defaults can enter but never leave, the one with most at stake first."""
-    if any(decision.default is None for decision in model.decisions):
+    if None in model.defaults.values():
         return []
     found = []
     for states in _by_kind(model).values():

@@ -14,6 +14,7 @@ from ddn.errors import DDNError
 from ddn.render import style
 from ddn.render.labels import figure, plain
 from ddn.render.plot import Plot, literal
+from ddn.wording import exactness
 
 _MOST_LAYERS = 6
 
@@ -52,7 +53,7 @@ def draw_forecast(forecast: Forecast) -> Plot:
     axes.grid(axis="y", color=style.FAINT, linewidth=0.5)
     plot.label_axes("" if below else "steps from now", "chance that it has happened")
     plot.legend(entries)
-    plot.note(f"Under {plain(forecast.policy)}; {'exact' if forecast.exact else 'approximate'}")
+    plot.note(f"Under {plain(forecast.policy)}; {exactness(forecast.exact)}")
     if below:
         grid = plot.figure.add_gridspec(2, 1, height_ratios=(5, 2))
         axes.set_subplotspec(grid[0])

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import graphviz
 
 from ddn.render import style
+from ddn.wording import significant
 
 MOST_LINES = 6
 CUT_OFF_LOOK = {"color": style.MUTED, "style": "dashed"}
@@ -40,8 +41,7 @@ def percent(chance: float) -> str:
 
 def figure(number: float, digits: int = 4) -> str:
     """A number to some significant digits, with thousands written out and a true minus sign."""
-    text = f"{number:,.0f}" if 10**digits <= abs(number) + 0.5 < 1e12 else f"{number + 0.0:,.{digits}g}"
-    return text.replace("-", "\N{MINUS SIGN}")
+    return significant(number, digits).replace("-", "\N{MINUS SIGN}")
 
 
 def stacked(

@@ -126,9 +126,8 @@ def _decision_rows(beliefs: FilteredLog, names: Sequence[str]) -> tuple[dict[Dec
     """A component's decision goes on its strip. Each other one that is ever not its default gets a row above."""
     model, homes, rows = beliefs.log.model, dict[Decision, int](), list[str]()
     for decision, options, default in zip(model.decisions, beliefs.log.actions.T, model.start_options, strict=True):
-        if model.origin(decision.name)[0]:
-            prefix = decision.name.partition(".")[0] + "."
-            for row in [row for row, name in enumerate(names) if name.startswith(prefix)][:1]:
+        if copy := model.copy_of(decision.name):
+            for row in [row for row, name in enumerate(names) if model.copy_of(name) == copy][:1]:
                 homes[decision] = row
         elif (decision.default is None or (options != default).any()) and len(rows) < _MOST_DECISION_ROWS:
             homes[decision] = len(names) + len(rows)

@@ -11,6 +11,7 @@ from ddn.planning.advice import Advice, Alternative, Plan
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
 from ddn.render.labels import CUT_OFF_LOOK, ENDING_LOOK, assignment_lines, caption, figure, percent, stacked
+from ddn.wording import without_caveat
 
 MOST_NODES = 400
 _VALUE_DIGITS = 5
@@ -30,7 +31,7 @@ def draw_plan(advice: Advice, depth: int = 2, width: int = 6) -> Diagram:
     plan = advice.plan(depth, width)
     if _size(plan) + len(advice.alternatives[:width]) > MOST_NODES:
         raise TooLargeError(f"a tree is drawn with at most {MOST_NODES} nodes; lower its depth or width")
-    method = advice.method.removesuffix(" (approximate)")
+    method = without_caveat(advice.method)
     note = caption([f"{'Exact' if advice.exact else 'Approximate'} values, by {method}."])
     graph = styled_graph(
         "plan", rankdir="LR", nodesep="0.12", ranksep="0.12", ordering="out", splines="line", label=note

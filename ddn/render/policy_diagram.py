@@ -22,6 +22,7 @@ from ddn.render.labels import (
     percent,
     stacked,
 )
+from ddn.wording import counted
 
 MOST_NODES = 100
 _PAGE_NODES, _PAGE_ARCS = 12, 25
@@ -92,4 +93,4 @@ def _condition_lines(arcs: list[Arc]) -> list[str]:
         terms = [f"{name} = {' or '.join(values)}" for name, values in arc.readings.items()]
         lines += [f"{'& ' if place else 'or ' if lines else ''}{term}" for place, term in enumerate(terms)]
     rest = len(arcs) - _MOST_CASES
-    return [*lines, f"or {rest} more case{'s' * (rest > 1)}"] if rest > 0 else lines
+    return [*lines, f"or {counted(rest, 'more case')}"] if rest > 0 else lines

@@ -16,6 +16,7 @@ from ddn.errors import DDNError
 from ddn.render import style
 from ddn.render.labels import ACTION_COLOURS, figure
 from ddn.render.plot import Plot, literal
+from ddn.wording import caveat
 
 _MOST_BARS = 20
 _FOR, _AGAINST = ACTION_COLOURS[:2]
@@ -57,7 +58,7 @@ def _margin(explanation: Explanation) -> Plot:
         _beside(plot, figure(width, 3), width + np.copysign(error, width), row, width >= 0)
     plot.label_axes("what the advice gains", "")
     words = f"{explanation.describe(best.action)}  against  {explanation.describe(second.action)}"
-    plot.note(textwrap.fill(words + _caveat(explanation.exact), 90))
+    plot.note(textwrap.fill(words + caveat(explanation.exact), 90))
     return plot
 
 
@@ -72,7 +73,7 @@ def _tests(tests: ValueOfTests) -> Plot:
             _beside(plot, figure(width, 3), width, row + shift, width >= 0)
     plot.legend([(Patch(color=_FOR), "value"), (Patch(color=_AGAINST), "cost")])
     plot.label_axes("expected utility", "")
-    plot.note(f"Knowing the whole state now would add {figure(tests.perfect_information, 3)}{_caveat(tests.exact)}")
+    plot.note(f"Knowing the whole state now would add {figure(tests.perfect_information, 3)}{caveat(tests.exact)}")
     return plot
 
 
@@ -102,7 +103,7 @@ def _sweep(sweep: Sweep) -> Plot:
     plot.label_axes("", "short of the best")
     plot.label_axes(_short(sweep.parameter), "best value", below)
     plot.legend([*entries, (lines[0], f"as it is: {figure(sweep.base)}")])
-    plot.note(f"Now: {_short(sweep.describe(sweep.action))}{_caveat(sweep.exact)}")
+    plot.note(f"Now: {_short(sweep.describe(sweep.action))}{caveat(sweep.exact)}")
     return plot
 
 
@@ -128,7 +129,7 @@ def _tornado(tornado: Tornado) -> Plot:
     flipping = [(Line2D([], [], **_FLIP), "the advice flips")]
     plot.legend([*entries, *flipping * any(each.flips for each in sweeps)])
     plot.label_axes("value of the best action", "")
-    plot.note(f"Now: {_short(tornado.describe(tornado.action))}, worth {figure(base)}{_caveat(tornado.exact)}")
+    plot.note(f"Now: {_short(tornado.describe(tornado.action))}, worth {figure(base)}{caveat(tornado.exact)}")
     return plot
 
 
@@ -151,7 +152,3 @@ def _beside(plot: Plot, text: str, x: float, y: float, right: bool) -> None:
 
 def _short(text: str) -> str:
     return text if len(text) <= style.LONGEST_TEXT else text[: style.LONGEST_TEXT - 1] + "…"
-
-
-def _caveat(exact: bool) -> str:
-    return "" if exact else " (approximate)"

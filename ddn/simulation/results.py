@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Floats, Ints, standard_error
 from ddn.inference.log import Log
 from ddn.model.variables import ENDING, NEXT, NOT_ENDED
 
@@ -25,8 +25,7 @@ class Episode:
     discounted_return: float
 
     def state(self, row: int) -> dict[str, str]:
-        pairs = zip(self.history.model.states, self.states[row], strict=True)
-        return {state.name: state.values[position] for state, position in pairs}
+        return self.history.model.state_space.named(self.states[row])
 
     @cached_property
     def counts(self) -> dict[str, Ints]:
@@ -85,7 +84,7 @@ class Simulation:
     @property
     def standard_error(self) -> float | None:
         """Of `mean_return`; None for one episode."""
-        return float(self.returns.std(ddof=1) / len(self.returns) ** 0.5) if len(self.returns) > 1 else None
+        return standard_error(self.returns) if len(self.returns) > 1 else None
 
     def __repr__(self) -> str:
         error = "" if self.standard_error is None else f" ± {self.standard_error:.3g}"

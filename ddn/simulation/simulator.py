@@ -224,9 +224,7 @@ class _Block:
 
 def _in_words(model: Model, options: Ints) -> str:
     """An action; of a long one, only the options that are not defaults."""
-    action = {each: each.values[k] for each, k in zip(model.decisions, options, strict=True)}
+    action = model.action_space.named(options)
     if len(action) <= 6:
-        return label({each.name: option for each, option in action.items()})
-    return (
-        listed(f"{each.name}={option}" for each, option in action.items() if option != each.default) or "the defaults"
-    )
+        return label(action)
+    return listed(f"{name}={option}" for name, option in model.jobs(action).items()) or "the defaults"

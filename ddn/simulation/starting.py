@@ -10,6 +10,7 @@ from ddn.inference.belief import BLANK, Belief, Beliefs, places_in
 from ddn.inference.filter import Filter
 from ddn.inference.log import joined
 from ddn.model.factored import Model
+from ddn.model.horizons import ALREADY_ENDED, check_step
 from ddn.model.variables import ENDING, NOT_ENDED
 
 # Episodes are drawn this many at a time whatever the blocks, so that every policy meets the same states.
@@ -29,15 +30,14 @@ def belief_in(model: Model, belief: Belief) -> Belief:
 def going_on(model: Model, belief: Belief) -> Belief:
     """The belief, given that another decision is to be taken."""
     belief = belief_in(model, belief)
-    if model.horizon is not None and belief.step >= model.horizon:
-        raise DDNError(f"no decision is left: {belief.step} have been taken, and the horizon is {model.horizon}")
+    check_step(model, model.horizon, belief.step)
     if model.ending is None:
         return belief
-    usual = {each.name: each.values[k] for each, k in zip(model.decisions, model.start_options, strict=True)}
+    usual = model.action_space.named(model.start_options)
     try:
         return Filter(model).correct(belief, usual, {ENDING: NOT_ENDED})[0]
     except EvidenceError:
-        raise DDNError("no decision is left: the problem has reached an ending") from None
+        raise DDNError(ALREADY_ENDED) from None
 
 
 def drawn_start(start: Beliefs, numbers: range, seed: int) -> tuple[Ints, Ints]:

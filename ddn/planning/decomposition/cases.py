@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Floats, Ints, spans
 from ddn.errors import TooLargeError
 from ddn.model.table import Table
 from ddn.model.variables import STEP, Space, Variable, base_name
@@ -33,8 +33,7 @@ class Cases:
             first, ways = table.row_starts[rows], np.diff(table.row_starts)[rows]
             if ways.sum() > MOST_CASES:
                 raise TooLargeError(f"with {table.axes[-1]}, a component's step has over {MOST_CASES:,} outcomes")
-            source = np.repeat(np.arange(len(rows)), ways)
-            cells = np.arange(len(source)) + (first - np.cumsum(ways) + ways)[source]
+            source, cells = spans(first, ways)
             positions = {axis: column[source] for axis, column in cases.positions.items()}
             positions[table.axes[-1]] = table.outcomes[cells]
             cases = Cases(positions, cases.chances[source] * table.weights[cells])

@@ -10,8 +10,9 @@ from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, TooLargeError
 from ddn.inference.belief import Belief, Beliefs, places_in
 from ddn.model.factored import State
+from ddn.model.horizons import check_step
 from ddn.model.variables import next_name
-from ddn.planning.advice import Advice, Alternative, Plan, check_step
+from ddn.planning.advice import Advice, Alternative, Plan
 from ddn.planning.decomposition.graph import Graph, Step, distinct_rows
 from ddn.planning.decomposition.joint import FREE, Choices, Prospects, choose_jointly
 from ddn.planning.decomposition.outlook import Outlook
@@ -75,6 +76,11 @@ class DecompositionPlanner:
             utilities.append(choices.utilities)
         return np.concatenate(options), np.concatenate(utilities)
 
+    def best_values(self, beliefs: Beliefs) -> tuple[Ints, Floats]:
+        """For each unit, its options and their long-run value, which is -inf if no action is allowed."""
+        best = self._best(self._see(beliefs))
+        return self._options(best.actions), best.values
+
     def advise(self, belief: Belief) -> Advice:
         """The alternatives are a few near the best action, and doing nothing."""
         check_step(self.model, self.end, belief.step)
@@ -87,9 +93,7 @@ class DecompositionPlanner:
         actions, scores = np.vstack([best.actions, others.actions]), np.append(best.scores, others.scores)
         values = scores + (best.values[0] - best.scores[0])
         alternatives = [
-            Alternative(
-                {each.name: each.values[k] for each, k in zip(self.model.decisions, options, strict=True)}, float(value)
-            )
+            Alternative(self.model.action_space.named(options), float(value))
             for options, value in sorted(zip(self._options(actions), values, strict=True), key=lambda pair: -pair[1])
             if value > -np.inf
         ]

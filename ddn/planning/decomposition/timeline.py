@@ -9,6 +9,7 @@ from scipy import sparse
 from ddn.arrays import Floats
 from ddn.errors import DDNError, TooLargeError
 from ddn.model.factored import Model, State
+from ddn.model.horizons import earlier
 from ddn.model.variables import NEXT, Space, Variable
 from ddn.planning.decomposition.cases import Cases, summed
 
@@ -24,7 +25,7 @@ class Timeline:
 
     def __init__(self, model: Model, shared: Sequence[State], end: int | None) -> None:
         self.model, self.discount, self.shared = model, model.discount, tuple(shared)
-        self.end = min((each for each in (end, model.horizon) if each is not None), default=None)
+        self.end = earlier(end, model.horizon)
         self.endless = self.end is None
         if self.endless and model.discount == 1:
             raise DDNError("planning with a discount of 1 needs a horizon; give the model one, or a lower discount")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ddn.arrays import Floats
+from ddn.arrays import Floats, standard_error
 from ddn.model.factored import Model
 from ddn.planning.decomposition.local import best_plan
 from ddn.planning.decomposition.outlook import Outlook
@@ -116,4 +116,4 @@ def _tuned(pricer: Pricer, markets: list[Market], dials: _Dials, random: np.rand
 
 
 def _wins(gains: Floats) -> bool:
-    return bool(gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5)
+    return bool(gains.mean() > 2 * standard_error(gains))

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from ddn.arrays import Bools, Floats, Ints
+from ddn.arrays import Bools, Floats, Ints, picked
 from ddn.model.tabular import MDP, Stage
 from ddn.model.variables import Space, Variable
 from ddn.planning.mdp.bellman import Bellman, greedy
@@ -90,8 +90,7 @@ class _Trials:
                 state = None
 
     def _draw(self, states: Ints, chances: Floats) -> int:
-        totals = chances.cumsum()
-        return int(states[totals.searchsorted(self.random.random() * totals[-1], side="right")])
+        return int(states[picked(chances, self.random.random())])
 
 
 def _restricted(mdp: MDP, visited: Bools, values: Floats) -> MDP:

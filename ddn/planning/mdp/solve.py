@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ddn.arrays import Floats
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.model.arguments import by_state, distribution
+from ddn.model.horizons import earlier
 from ddn.model.tabular import MDP
 from ddn.planning.mdp.bellman import Bellman
 from ddn.planning.mdp.progress import AT_ROUNDING, Progress
@@ -81,7 +82,7 @@ def planned_decisions(mdp: MDP, horizon: int | None) -> int | None:
         return mdp.horizon
     if not isinstance(horizon, Integral) or horizon < 0:
         raise DDNError(f"the horizon is a whole number of decisions, not {horizon!r}")
-    return int(horizon if mdp.horizon is None else min(horizon, mdp.horizon))
+    return int(earlier(horizon, mdp.horizon))
 
 
 def _check_settings(method: str, tolerance: float, max_iterations: int) -> None:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ddn.arrays import Floats, Ints, Sparse, grouped
+from ddn.arrays import Floats, Ints, Sparse, grouped, spans
 from ddn.errors import DDNError, TooLargeError
+from ddn.model.horizons import earlier
 from ddn.model.tabular import POMDP
 from ddn.planning.pomdp.regions import find_regions
 
@@ -131,7 +132,7 @@ class BeliefSpace:
     def __init__(self, pomdp: POMDP, end: int | None = None) -> None:
         self.pomdp = pomdp
         self.discount = pomdp.discount
-        self.end = min((each for each in (end, pomdp.horizon) if each is not None), default=None)
+        self.end = earlier(end, pomdp.horizon)
         regions = find_regions(pomdp)
         self.region_of_percept = regions.of_percept
         self._percepts_of = dict(grouped(regions.of_percept))
@@ -305,13 +306,12 @@ def _cells(matrices: Sequence[Sparse], rows: Ints) -> tuple[Ints, Ints, Ints, An
     scipy's own row indexing spends longer on checks than on copying rows as short as these.
     """
     parts = [(np.zeros(0, np.int64),) * 4]
-    positions = np.arange(len(rows))
+    positions: Ints = np.arange(len(rows))
     for number, matrix in enumerate(matrices):
         cells = matrix.indptr[rows]
         counts, row = matrix.indptr[rows + 1] - cells, positions
         if not (counts == 1).all():
-            row = positions.repeat(counts)
-            cells = np.arange(len(row)) + (cells - counts.cumsum() + counts)[row]
+            row, cells = spans(cells, counts)
         parts.append((np.full(len(row), number), row, matrix.indices[cells], matrix.data[cells]))
     numbers, positions, columns, values = map(np.concatenate, zip(*parts, strict=True))
     return numbers, positions, columns, values

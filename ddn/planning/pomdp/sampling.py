@@ -6,7 +6,7 @@ from enum import Enum
 
 import numpy as np
 
-from ddn.arrays import Floats, Sparse
+from ddn.arrays import Floats, Sparse, picked
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
 from ddn.planning.pomdp.lower_bound import LowerBound
 from ddn.planning.pomdp.upper_bound import UpperBound
@@ -47,8 +47,8 @@ class Sampler:
         runs: dict[Place, list[_Run]] = defaultdict(list)
         chances = np.array([root.chance for root in roots])
         for which_root, which_state in self._random.random((count, 2)):
-            root = roots[_pick(chances, which_root)]
-            state = self._space.states[root.place.region][_pick(root.belief, which_state)]
+            root = roots[picked(chances, which_root)]
+            state = self._space.states[root.place.region][picked(root.belief, which_state)]
             self._runs_made += 1
             guide = _GUIDES[self._runs_made % len(_GUIDES)]
             runs[root.place].append(_Run(root.belief, state, guide, self._random.uniform(0, whim)))
@@ -98,11 +98,6 @@ class Sampler:
         return beliefs[list(distinct.values())]
 
 
-def _pick(weights: Floats, uniform: float) -> int:
-    cumulative = weights.cumsum()
-    return min(int(cumulative.searchsorted(uniform * cumulative[-1], "right")), len(weights) - 1)
-
-
 def _draw(matrix: Sparse, row: int, uniform: float) -> int:
     start, stop = matrix.indptr[row], matrix.indptr[row + 1]
-    return int(matrix.indices[start if stop == start + 1 else start + _pick(matrix.data[start:stop], uniform)])
+    return int(matrix.indices[start if stop == start + 1 else start + picked(matrix.data[start:stop], uniform)])

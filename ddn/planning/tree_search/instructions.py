@@ -60,7 +60,7 @@ class World:
         return Luck(pool, random.integers(size, size=scenarios), random.random(scenarios))
 
     def action(self, number: int) -> dict[str, str]:
-        return {each.name: each.values[k] for each, k in zip(self.model.decisions, self.options[number], strict=True)}
+        return self.model.action_space.named(self.options[number])
 
 
 def _listed_actions(model: Model) -> Ints:

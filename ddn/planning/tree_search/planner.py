@@ -7,9 +7,11 @@ from time import perf_counter
 import numpy as np
 
 from ddn.arrays import Floats, Ints, grouped
+from ddn.checks import check_seconds
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Compilable
+from ddn.model.horizons import ALREADY_ENDED, check_step, earlier
 from ddn.model.variables import NO_READING
 from ddn.planning.advice import Advice, Alternative, Branch, Plan
 from ddn.planning.tree_search import kernels
@@ -17,6 +19,7 @@ from ddn.planning.tree_search.instructions import World
 from ddn.planning.tree_search.kernels import ENDING_SLOT, Guide, Tree
 from ddn.planning.tree_search.rollouts import ROLLOUTS, play
 from ddn.simulation.policy import Situation
+from ddn.wording import counted
 
 DEFAULT_SIMULATIONS = 20_000
 LONGEST_DEFAULT_DEPTH = 100
@@ -55,8 +58,7 @@ class TreeSearchPlanner:
         for name, number, most in (("simulations", simulations, MOST_SIMULATIONS), ("depth", depth, MOST_DEPTH)):
             if number is not None and not (isinstance(number, int | np.integer) and 1 <= number <= most):
                 raise DDNError(f"tree search's {name} must be a whole number from 1 to {most:,}, not {number!r}")
-        if time is not None and not 0 < time < math.inf:
-            raise DDNError(f"the time is a number of seconds above 0, not {time!r}")
+        check_seconds(time)
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise DDNError(f"the seed is a whole number from 0, not {seed!r}")
         if rollout not in ROLLOUTS:
@@ -65,10 +67,10 @@ class TreeSearchPlanner:
             raise DDNError("this model has no decisions to search over; add one under `decisions`")
         if depth is None:
             depth = sum(model.discount**step > _LAST_WEIGHT for step in range(LONGEST_DEFAULT_DEPTH))
-        self.depth = int(min(depth, model.horizon or depth))
+        self.depth = int(earlier(depth, model.horizon))
         self.simulations = int(simulations or (MOST_SIMULATIONS if time else DEFAULT_SIMULATIONS))
         self.rollout, self.time, self.seed = rollout, time, seed
-        self.method = f"Monte Carlo tree search over {self.depth} decision{'s' * (self.depth > 1)} (approximate)"
+        self.method = f"Monte Carlo tree search over {counted(self.depth, 'decision')} (approximate)"
         self._world = World.of(model)
 
     @cached_property
@@ -95,12 +97,11 @@ class TreeSearchPlanner:
     def _cases(self, beliefs: Beliefs, random: np.random.Generator) -> Ints:
         """Worlds drawn from one belief. A decision is asked for, so the problem has not ended."""
         step, horizon = beliefs.step, self.model.horizon
-        if horizon is not None and step >= horizon:
-            raise DDNError(f"no decision is left: {step} have been taken, and the model's horizon is {horizon}")
+        check_step(self.model, horizon, step)
         count = max(min(self._expected_simulations // 2, _MOST_CASE_CELLS // len(self._world.slots)), 200)
         cases = self._world.cases(beliefs.sample(count, random)[0], step)
         if cases[:, ENDING_SLOT].all():
-            raise DDNError("no decision is left: the problem has reached an ending")
+            raise DDNError(ALREADY_ENDED)
         return np.asarray(cases[cases[:, ENDING_SLOT] == 0]) if self.model.ending else cases
 
     @cached_property
@@ -113,7 +114,7 @@ class TreeSearchPlanner:
         The root halves its actions round by round, and gives those that are left the same scenarios. That finds
         the best more surely than UCB, whose concern is what is earned while searching.
         """
-        world, guide, end = self._world, self._guide, min(end, self.model.horizon or end)
+        world, guide, end = self._world, self._guide, earlier(end, self.model.horizon)
         left = self._allowed(cases, step)
         size = min(self._expected_simulations, _MOST_NODES)
         tree, luck = _empty_tree(world, size, random), world.luck(size, end - step, random)
@@ -169,7 +170,7 @@ class _Planning:
 
     def __init__(self, planner: TreeSearchPlanner, end: int, width: int | None, random: np.random.Generator) -> None:
         self.planner, self.width, self.random = planner, width, random
-        self.end, self.room = min(end, planner.model.horizon or end), MOST_PLAN_SEARCHES
+        self.end, self.room = earlier(end, planner.model.horizon), MOST_PLAN_SEARCHES
 
     def plan(self, cases: Ints, step: int, action: int, value: float, depth: int) -> Plan:
         planner, world, branches = self.planner, self.planner._world, []
