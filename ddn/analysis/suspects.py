@@ -22,7 +22,8 @@ class Suspects:
     def at(self, belief: Belief, most: int) -> list[Fault]:
         chances = belief.batch.marginals(self._names)[0] * self._is_fault
         likeliest = np.argsort(-chances, kind="stable")[:most]
-        return [Fault(*self._labels[k], float(chances[k])) for k in likeliest if chances[k] >= _LEAST_CHANCE]
+        found = ((self._labels[k], float(chances[k])) for k in likeliest.tolist())
+        return [Fault(name, values, chance) for (name, values), chance in found if chance >= _LEAST_CHANCE]
 
 
 def fault_words(faults: Iterable[Fault]) -> str:

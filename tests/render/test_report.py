@@ -40,7 +40,7 @@ class Page(HTMLParser):
 def pump_report():
     pump = ddn.load("pump", {"horizon": 12})
     log = ddn.read_log(pump, ddn.bundled_networks()["pump"].with_name("pump_log.csv"))
-    return ddn.report(pump, log, episodes=100)
+    return ddn.report(pump, log, policy=ddn.HorizonPlanner(pump, 4), episodes=100)
 
 
 def test_the_advice_comes_first_with_the_published_figures(pump_report):
