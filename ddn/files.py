@@ -15,6 +15,7 @@ from ddn.errors import DDNError, TooLargeError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MOST_FILE_BYTES = 512 * 2**20
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
 def bundled_networks() -> dict[str, Path]:
@@ -40,6 +41,8 @@ def read_text(path: PathLike) -> str:
     try:
         return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
+        if Path(path).suffix.lower() in _WORKBOOKS:
+            raise DDNError(f'{path} is a workbook; save its sheet as "CSV UTF-8", and give that file') from None
         line = error.object.count(b"\n", 0, error.start) + 1
         raise DDNError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
 

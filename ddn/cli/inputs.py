@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import ddn
-from ddn.cli.output import progress
+from ddn.cli.output import printable, progress
 from ddn.errors import DDNError, listed, unknown
 
 Command = Callable[..., None]
@@ -42,7 +42,7 @@ def order_options(command: Command) -> Command:
         default=True,
         expose_value=False,
         callback=_note_for_reading,
-        help="Go on even if the log is far likelier in the other order.",
+        help="Skip the checks on the order and the dates of the log's rows.",
     )
     return order(trust(command))
 
@@ -89,6 +89,8 @@ def check_output(path: str | None, *others: str | None) -> None:
 
 def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) -> list[ddn.Log]:
     """The logs in a file, or in a bundled one if there is no such file; only `unit`'s, if that is given."""
+    from ddn.formats.row_times import uneven_rows
+
     bundled = next(iter(ddn.bundled_networks().values())).parent / name
     is_bundled = not Path(name).exists() and Path(name).name == name and bundled.is_file()
     context = click.get_current_context(silent=True)
@@ -97,7 +99,10 @@ def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) ->
         logs = ddn.read_logs(network, bundled if is_bundled else name, progress=show, **settings)
     if unit is not None and unit not in [log.unit for log in logs]:
         raise DDNError(f"{name}: {unknown('unit', unit, [log.unit for log in logs if log.unit])}")
-    return [log for log in logs if unit in (None, log.unit)]
+    logs = [log for log in logs if unit in (None, log.unit)]
+    if settings.get("check_order", True) and (warning := uneven_rows(logs)):
+        click.echo(printable(f"Warning: {warning}"), err=True)
+    return logs
 
 
 def one_log(network: ddn.DynamicDecisionNetwork, name: str | None, unit: str | None) -> ddn.Log | None:

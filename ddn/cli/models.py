@@ -41,7 +41,9 @@ def check(network: ddn.DynamicDecisionNetwork, as_json: bool) -> None:
     say(f"{model.name} is valid. {model.description}".strip(), bold=True)
     horizon = "no horizon" if model.horizon is None else f"horizon {model.horizon}"
     spaces = ", ".join(f"{amount(size)} {noun}{'s' * (size > 1)}" for noun, size in sizes.items())
-    say(f"{spaces}, discount {model.discount:g}, {horizon}.")
+    say(f"{spaces}{' (some forbidden)' * bool(model.forbidden)}, discount {model.discount:g}, {horizon}.")
+    if model.decisions and model.discount == 1 and model.horizon is None and not endings:
+        say("Utilities would add up for ever, so planning needs a `discount` below 1, or a `horizon`.")
     say()
     nodes = [(each.name, role, listed(each.stated_values, 8)) for role, group in roles.items() for each in group]
     nodes += [(count.name, "count", f"0 to {count.size - 1:,}") for count in counts]

@@ -76,7 +76,8 @@ def solve(
         return
     bounded = math.isfinite(solution.lower) or math.isfinite(solution.upper)
     if bounded:
-        say(f"The optimum at the start is between {number(solution.lower)} and {number(solution.upper)}.", bold=True)
+        lower, upper = number(solution.lower), number(solution.upper)
+        say(f"The optimum at the start is {lower if lower == upper else f'between {lower} and {upper}'}.", bold=True)
     if solution.estimate is not None:
         earned = f"{number(solution.estimate)} ± {solution.standard_error:.3g}"
         say(f"From the start the policy earns {earned} (a simulated estimate and its standard error).", bold=True)

@@ -21,7 +21,8 @@ def load(model: PathLike, parameters: Mapping[str, float | str] | None = None) -
         bundled = bundled_networks()
         if str(model) not in bundled:
             hint = "" if path.suffix or len(path.parts) > 1 else f", and {unknown('bundled network', model, bundled)}"
-            raise DDNError(f"there is no file {model}{hint}")
+            meant = [f"{model}{suffix}" for suffix in _OWN_SUFFIXES if Path(f"{model}{suffix}").is_file()]
+            raise DDNError(f"there is no file {model}" + (f"; did you mean {meant[0]}?" if meant else hint))
         path = bundled[str(model)]
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _OWN_SUFFIXES:
@@ -30,6 +31,8 @@ def load(model: PathLike, parameters: Mapping[str, float | str] | None = None) -
         from ddn.formats.pomdpx import read_pomdpx as read
     elif suffix in (".pomdp", ".mdp", ""):
         from ddn.formats.cassandra import read_cassandra as read
+    elif suffix == ".csv":
+        raise DDNError(f"{path} looks like a log; give the model first, and then the log")
     else:
         raise DDNError(f"{path}: a model's name ends in .yaml, .json, .pomdp, .mdp or .pomdpx (then .gz if packed)")
     network = read(path)

@@ -11,6 +11,7 @@ from ddn.arrays import Bools, Ints, grouped
 from ddn.errors import DDNError, EvidenceError, listed, unknown
 from ddn.files import PathLike, replacing
 from ddn.formats.row_order import ACTIONS_FIRST, ORDERS, READINGS_FIRST, as_responses, refuse_wrong_order, way_to_ask
+from ddn.formats.row_times import refuse_newest_first
 from ddn.formats.sheet import Column, Sheet, as_text, folded, number_in, read_sheet
 from ddn.inference.belief import BLANK
 from ddn.inference.engine import Progress, silent
@@ -44,7 +45,7 @@ def read_logs(
     """A log for each value of the `unit` column, in order of first appearance; one if there is none.
 
     With the `order` "readings-first", a row's decisions are the response to its readings. With `check_order`, a file
-    that is far likelier in the other order is refused.
+    that is far likelier in the other order, or whose dates run backwards, is refused.
     """
     if order not in ORDERS:
         raise DDNError(unknown("order of rows", order, ORDERS))
@@ -52,6 +53,7 @@ def read_logs(
     reading = _Reading(model, read_sheet(path, _names(model) or [STEP], progress), order)
     tables = reading.tables()
     if check_order:
+        refuse_newest_first(tables)
         refuse_wrong_order(tables, order, reading.in_order)
     return [reading.in_order(each, order) for each in tables]
 

@@ -68,14 +68,16 @@ def read_sheet(path: PathLike, headings: Sequence[str], progress: Progress = sil
     if found is None:
         raise EvidenceError(f"{path}: found no header row that names any of: {listed(headings)}")
     separator, skipped = found
-    stream = io.StringIO(text, newline="")
-    lines = islice(stream, skipped, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    # A StringIO would take four bytes for each character.
+    size, stream = len(text), io.BytesIO(text.encode())
+    del text
+    lines = io.TextIOWrapper(stream, "utf-8", newline="")
+    reader = csv.reader(islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         header = [name.strip() for name in next(reader)]
         rows = ((skipped + reader.line_num, row) for row in reader if "".join(row).strip())
         columns, numbers = _columns(
-            _padded(rows, len(header), path), len(header), lambda: progress(stream.tell() / len(text))
+            _padded(rows, len(header), path), len(header), lambda: progress(min(stream.tell() / size, 1))
         )
     except csv.Error as error:
         raise EvidenceError(f"{path}, line {skipped + reader.line_num}: not valid CSV: {error}") from None
@@ -103,7 +105,8 @@ def _padded(rows: Iterable[tuple[int, list[str]]], width: int, path: PathLike) -
     for line, row in rows:
         if len(row) != width:
             if "".join(row[width:]).strip():
-                raise EvidenceError(f"{path}, line {line}: {len(row)} cells under {width} headings")
+                cure = "put quotes around a cell that holds the separator, or add a heading"
+                raise EvidenceError(f"{path}, line {line}: {len(row)} cells under {width} headings; {cure}")
             row = [*row, *[""] * width][:width]
         yield line, row
 

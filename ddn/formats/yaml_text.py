@@ -9,6 +9,11 @@ from ddn.errors import DDNError, TooLargeError
 
 DEEPEST_NESTING = 64
 MOST_REPEATED_ITEMS = 2_000_000
+# By the character at which the parser stops.
+_CURES = {
+    "\t": "indent with spaces, not tabs",
+    ">": "a value cannot begin with >; write a range, as in 2.. for 2 or more",
+}
 
 
 @dataclass(slots=True)
@@ -43,7 +48,13 @@ def parse(text: str) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         opened = f" ({error.context} that starts on line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise DDNError(f"line {line}: not valid YAML: {error.problem}{opened}") from None
+        found = "".join(text.split("\n")[line - 1 : line])[error.problem_mark.column :] if error.problem_mark else ""
+        if found[:1] in _CURES:
+            raise DDNError(f"line {line}: not valid YAML: {_CURES[found[0]]}") from None
+        cure = "; check the indentation, and that each bracket is closed" * (
+            "did not find expected" in str(error.problem)
+        )
+        raise DDNError(f"line {line}: not valid YAML: {error.problem}{opened}{cure}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise DDNError(f"line {line}: not valid YAML: {error.reason}") from None
@@ -84,9 +95,10 @@ def _compose(text: str) -> Node:
             anchors[event.anchor] = node
         open_parts[-1][1].append(node)
     documents = [document for document in open_parts[0][1] if document.content != ""]
-    if len(documents) != 1:
-        line = documents[1].line if documents else 1
-        raise DDNError(f"line {line}: the file must hold one model, and it holds {len(documents)}")
+    if not documents:
+        raise DDNError("line 1: the file is empty; `ddn networks pump` prints a model to start from")
+    if len(documents) > 1:
+        raise DDNError(f"line {documents[1].line}: the file must hold one model, and it holds {len(documents)}")
     return documents[0]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.errors import EvidenceError, TooLargeError, listed, located, unknown
+from ddn.errors import DDNError, EvidenceError, TooLargeError, listed, located, unknown
 from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, one_hot, places_in
 from ddn.inference.engine import Impossible, Move, Progress, nothing, silent
 from ddn.inference.factored import FactoredBeliefs
@@ -126,7 +126,7 @@ class Filter:
         else:
             result, hindsight = self._look_back_by_rows(log, progress)
         hindsight.write_marginals({name: result.marginal(name) for name in result._uncertain}, not log.has_start)
-        return replace(result, smoothed=True), hindsight
+        return result, hindsight
 
     def run_many(
         self,
@@ -246,7 +246,7 @@ class Filter:
         axes = tuple(each.name for each in passes.stretches[-1].space.variables)
         last = stepper.beliefs(log.steps, axes, whole.readings[-1:], True, *passes.last).settled()
         marginals = np.empty((len(log), sum(stepper.space(uncertain).shape)))
-        result = FilteredLog(log, passes.log_likelihoods[0, first:], uncertain, marginals, last)
+        result = FilteredLog(log, passes.log_likelihoods[0, first:], uncertain, marginals, last, smoothed=True)
         for column, state in enumerate(self.model.observed):
             if state.name in uncertain:
                 result.marginal(state.name)[:] = one_hot(whole.readings[first:, column], state.size)
@@ -264,7 +264,7 @@ class Filter:
 
             if first:
                 note(self._prior.batch)
-            return self._run_by_rows(log, None, watch)
+            return replace(self._run_by_rows(log, None, watch), smoothed=True)
 
         def note_known(beliefs: Beliefs) -> None:
             known[beliefs.step] = beliefs.known[0]
@@ -279,6 +279,9 @@ class Filter:
         return run(rough.add), rough
 
     def _check_own(self, made: Belief | Log) -> None:
+        if not isinstance(made, Belief | Log):
+            sources = "a log comes from `ddn.read_log(network, path)`, and a belief from a Filter or an Agent"
+            raise DDNError(f"{sources}; this is a {type(made).__name__}")
         model = made.batch.model if isinstance(made, Belief) else made.model
         if model is not self.model and _vocabulary(model) != _vocabulary(self.model):
             raise EvidenceError(f"this {type(made).__name__.lower()} belongs to a model with other variables")
@@ -305,7 +308,7 @@ class Filter:
         if self.model.horizon is not None and belief.step >= self.model.horizon:
             raise EvidenceError(f"this step is past the model's horizon of {self.model.horizon} decisions")
         if self._first_refused(row, belief.batch) == 0:
-            chosen = ", ".join(f"{name}={option}" for name, option in row.action(0).items())
+            chosen = listed(f"{name}={option}" for name, option in _clash(row, belief).items())
             raise EvidenceError(f"the model forbids {chosen} here; correct the action, or the model's `forbidden`")
 
     def _explain_row(self, log: Log, row: int, first: Belief) -> NoReturn:
@@ -342,7 +345,13 @@ class Filter:
         variable = self.model.readables[column]
         reading = f"{variable.name}={variable.values[row.readings[0, column]]}"
         if self._is_silent(variable.name, row):
-            raise EvidenceError(f"{reading}, but {variable.name} does not read under these decisions (see `when`)")
+            taken = row.action(0)
+            table = next(each.reading for each in self.model.sensors if each is variable)
+            deciding = listed(f"{name}={taken[name]}" for name in table.parents if name in taken)
+            raise EvidenceError(
+                f"{reading}, but {variable.name} does not read under {deciding} (see its `when`); "
+                "record the decision that ordered it in the same step, or leave the reading blank"
+            )
         if doubts[-1]:
             raise EvidenceError(f"no particle explains {reading}; correct the reading, or use more particles")
         raise EvidenceError(
@@ -357,6 +366,15 @@ class Filter:
                 case = {axis: chosen.get(axis, 0) for axis in sensor.reading.parents}
                 return bool(sensor.reading.lookup(case | {name: sensor.size - 1}))
         return False
+
+
+def _clash(row: Log, belief: Belief) -> dict[str, str]:
+    """The options of a forbidden row that the broken rule is about. Of those that it counts, only the jobs."""
+    model, taken = row.model, row.action(0)
+    rule = next(table for table, holds in model.violations(belief.batch.known, row.actions, belief.step) if holds[0])
+    counted = {axis for count in model.counts if count.name in rule.axes for axis in count.axes}
+    jobs = {each.name for each in model.decisions if taken[each.name] != each.default}
+    return {name: taken[name] for name in taken if name in rule.axes or name in counted & jobs} or taken
 
 
 def _with_known(log: Log, known: Ints) -> Log:

@@ -20,6 +20,7 @@ _BINARY: dict[type[ast.operator], Callable[[float, float], float]] = {
     ast.Pow: math.pow,
 }
 _FUNCTIONS: dict[str, Callable[[float], float]] = {"exp": math.exp, "log": math.log, "sqrt": math.sqrt}
+_HABITS = {"%": "write 7% as 0.07", "^": "write a power with **", ",": "write a number with no comma, as in 1400.5"}
 
 
 def evaluate(stated: object, parameters: Mapping[str, float]) -> float:
@@ -62,6 +63,7 @@ def _calculate(text: str, parameters: Mapping[str, float]) -> float:
     if len(text) > LONGEST_EXPRESSION:
         raise ModelError(f"an expression may have at most {LONGEST_EXPRESSION} characters")
     not_arithmetic = f"{text!r} is not a number, or arithmetic (+ - * / ** exp log sqrt) on parameters"
+    not_arithmetic += next((f"; {cure}" for mark, cure in _HABITS.items() if mark in text), "")
 
     # Python's keywords, such as lambda, are fine names here. A suffix on every name hides them from its parser.
     source = re.sub(r"(?<![\w.])[^\W\d]\w*", r"\g<0>_", text)

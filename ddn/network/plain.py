@@ -9,6 +9,9 @@ import numpy as np
 
 from ddn.errors import DDNError, ModelError, TooLargeError, unknown
 
+# In YAML, `{options: no, yes}` and `{then: 1,500}` each hold a second key with no value.
+_STRAY_COMMA = " (inside { }, a comma starts a new key and a colon needs a space after it; put a list in [ ])"
+
 
 @contextmanager
 def within(*keys: str | int, label: str | None = None) -> Iterator[None]:
@@ -56,7 +59,8 @@ def fields(stated: Any, what: str, required: Sequence[str] = (), optional: Seque
     found = as_map(stated, what)
     for key in found:
         if key not in required and key not in optional:
-            raise ModelError(unknown("key", key, [*required, *optional]), (str(key),))
+            cure = _STRAY_COMMA if found[key] == "" else ""
+            raise ModelError(unknown("key", key, [*required, *optional]) + cure, (str(key),))
     for key in required:
         if key not in found:
             raise ModelError(f"{what} needs `{key}`")

@@ -37,7 +37,7 @@ class Scope:
         if self.refused.get(name):
             raise ModelError(f"{name} cannot be used here: {self.refused[name]}")
         if name not in self.axes:
-            raise ModelError(unknown("name", name, self.axes))
+            raise ModelError(_unknown_name(name, self.axes))
         return self.axes[name]
 
     def without_horizon(self) -> "Scope":
@@ -113,3 +113,14 @@ def matches(condition: Condition, parents: list[Variable]) -> Bools:
     met = np.zeros(checked_shape(parents), bool)
     met[selection(condition, parents)] = True
     return met
+
+
+def _unknown_name(name: str, known: Mapping[str, Variable]) -> str:
+    component, dot, bare = name.rpartition(".")
+    if dot and (first := f"{component}1.{bare}") in known:
+        return f"{name} has a value in each copy; name one, such as {first}, or count them under `counts`"
+    if name.partition(":")[0] in known:
+        return f"unknown name {name[:80]!r}; put a space after the colon"
+    if name == "if":
+        return "write the condition alone here, with no `if`"
+    return unknown("name", name, known)

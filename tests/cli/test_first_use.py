@@ -1,0 +1,117 @@
+"""The mistakes that newcomers make, and the answers that must not mislead them."""
+
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import ddn
+from ddn.cli import main
+
+STATION = """\
+discount: 0.9
+components:
+  pump:
+    count: 6
+    decisions:
+      job: {options: [none, inspect, overhaul], default: none}
+    state:
+      health:
+        values: [good, failed]
+        initial: good
+        next:
+          - {if: {job: overhaul}, then: good}
+          - {if: {health: good}, then: [0.95, 0.05]}
+          - {then: failed}
+    sensors:
+      test:
+        values: [ok, bad]
+        when: {job: inspect}
+        reading: [{if: {health: good}, then: ok}, {then: bad}]
+    utilities:
+      work: [{if: {job: inspect}, then: -1}, {if: {job: overhaul}, then: -20}]
+counts:
+  down: {of: pump, if: {health: failed}}
+  jobs: {of: pump, if: {job: [inspect, overhaul]}}
+utilities:
+  supply: [{if: {down: 1..}, then: -100}]
+forbidden:
+  - {jobs: 2..}
+"""
+
+
+@pytest.fixture(autouse=True)
+def station(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("station.yaml").write_text(STATION)
+
+
+def invoke(line, status=0):
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cure"),
+    [
+        (STATION, "# to do", "the file is empty"),
+        ("[0.95, 0.05]", "[95%, 5%]", "write 7% as 0.07"),
+        ("[0.95, 0.05]", "[0.75, 0.5^2]", "write a power with **"),
+        ("0.9\n", "0,9\n", "with no comma"),
+        ("-100}", "-1,000}", "a comma starts a new key"),
+        ("[none, inspect, overhaul]", "none, inspect, overhaul", "put a list in [ ]"),
+        ("    count", "\tcount", "line 4: not valid YAML: indent with spaces"),
+        ("        initial", "       initial", "check the indentation"),
+        ("down: 1..", "down: >0", "write a range"),
+        ("{job: overhaul}", "{job:overhaul}", "put a space after the colon"),
+        ("{down: 1..}", "{pump.health: failed}", "such as pump1.health, or count them"),
+        ("{jobs: 2..}", "{if: {jobs: 2..}}", "with no `if`"),
+    ],
+)
+def test_a_slip_in_the_model_is_told_its_cure(right, wrong, cure):
+    Path("station.yaml").write_text(STATION.replace(right, wrong, 1))
+    assert cure in invoke("check station.yaml", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("pump2.job,pump6.job\ninspect,overhaul", "forbids pump2.job=inspect, pump6.job=overhaul here"),
+        ("pump2.test\nbad", "does not read under pump2.job=none (see its `when`); record the decision"),
+        ("pump2.job,note\nnone,loud, hot", "put quotes around a cell"),
+    ],
+)
+def test_a_slip_in_the_log_names_only_what_is_at_fault(log, words):
+    Path("log.csv").write_text(log)
+    assert words in invoke("filter station.yaml log.csv", 2).stderr
+
+
+def test_the_wrong_file_is_told_its_cure():
+    Path("log.xlsx").write_bytes(b"PK\x03\x04\xff")
+    Path("log.csv").write_text("drip\ndry\n")
+    assert 'a workbook; save its sheet as "CSV UTF-8"' in invoke("filter pump log.xlsx", 2).stderr
+    assert "give the model first" in invoke("decide log.csv station.yaml", 2).stderr
+    assert "did you mean station.yaml?" in invoke("check station", 2).stderr
+    with pytest.raises(ddn.DDNError, match=r"a log comes from `ddn\.read_log"):
+        ddn.Agent(ddn.load("pump")).follow("log.csv")
+
+
+def test_check_says_what_would_stop_planning():
+    assert "729 actions (some forbidden)" in invoke("check station.yaml").stdout
+    assert "planning needs" in invoke("check station.yaml --set discount=1").stdout
+    assert "planning needs" not in invoke("check station.yaml --set discount=1 --set horizon=5").stdout
+    assert "planning needs" not in invoke("check grid").stdout
+
+
+def test_missed_weeks_draw_a_warning_that_leaves_json_whole():
+    Path("log.csv").write_text("week,drip\n1,dry\n2,dry\n9,wet\n")
+    result = invoke("filter pump log.csv --json")
+    assert "week goes from 2 to 9" in result.stderr
+    assert len(json.loads(result.stdout)["steps"]) == 3
+    assert not invoke("filter pump log.csv --trust-order").stderr
+
+
+def test_bounds_that_have_met_are_one_number():
+    assert "The optimum at the start is 0.296467." in invoke("solve grid").stdout
