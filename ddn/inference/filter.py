@@ -21,7 +21,7 @@ from ddn.inference.methods import Choice, Regrouping, engine_for
 from ddn.inference.readings import PossibleReadings
 from ddn.inference.rough_hindsight import RoughHindsight
 from ddn.inference.stepper import Stepper
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, Sensor
 from ddn.parallel import spread
 
 __all__ = ["Action", "Filter", "FilteredLog", "Readings"]
@@ -344,10 +344,10 @@ class Filter:
             raise EvidenceError(f"the likelihoods for {listed(row.likelihoods)} rule out every state that is possible")
         variable = self.model.readables[column]
         reading = f"{variable.name}={variable.values[row.readings[0, column]]}"
-        if self._is_silent(variable.name, row):
+        options = dict(zip(self.model.defaults, row.actions[0].tolist(), strict=True))
+        if isinstance(variable, Sensor) and variable.is_silent(options):
             taken = row.action(0)
-            table = next(each.reading for each in self.model.sensors if each is variable)
-            deciding = listed(f"{name}={taken[name]}" for name in table.parents if name in taken)
+            deciding = listed(f"{name}={taken[name]}" for name in variable.reading.parents if name in taken)
             raise EvidenceError(
                 f"{reading}, but {variable.name} does not read under {deciding} (see its `when`); "
                 "record the decision that ordered it in the same step, or leave the reading blank"
@@ -359,21 +359,13 @@ class Filter:
             "correct the reading, or give it a small probability in the model"
         )
 
-    def _is_silent(self, name: str, row: Log) -> bool:
-        for sensor in self.model.sensors:
-            if sensor.name == name and sensor.sometimes_silent:
-                chosen = dict(zip((each.name for each in self.model.decisions), row.actions[0].tolist(), strict=True))
-                case = {axis: chosen.get(axis, 0) for axis in sensor.reading.parents}
-                return bool(sensor.reading.lookup(case | {name: sensor.size - 1}))
-        return False
-
 
 def _clash(row: Log, belief: Belief) -> dict[str, str]:
     """The options of a forbidden row that the broken rule is about. Of those that it counts, only the jobs."""
     model, taken = row.model, row.action(0)
     rule = next(table for table, holds in model.violations(belief.batch.known, row.actions, belief.step) if holds[0])
     counted = {axis for count in model.counts if count.name in rule.axes for axis in count.axes}
-    jobs = {each.name for each in model.decisions if taken[each.name] != each.default}
+    jobs = model.jobs(taken).keys()
     return {name: taken[name] for name in taken if name in rule.axes or name in counted & jobs} or taken
 
 

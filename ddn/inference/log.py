@@ -11,6 +11,7 @@ from ddn.errors import DDNError, EvidenceError, located, unknown
 from ddn.inference.belief import BLANK
 from ddn.model.factored import Compilable, Model
 from ddn.model.variables import NO_READING, STEP, Variable
+from ddn.wording import counted
 
 START = "start"
 
@@ -35,13 +36,13 @@ class Log:
 
     @classmethod
     def from_rows(cls, network: Compilable, rows: Iterable[Mapping[str, Any]]) -> "Log":
-        """From one dict a step, of decisions and readings by name. A first one with `step: "start"` holds
-        readings from before the first decision."""
+        """From a data frame, or one dict a step, of decisions and readings by name. A first row with
+        `step: "start"` holds readings from before the first decision."""
         model = network.compile()
         decisions = {decision.name for decision in model.decisions}
         logs = []
-        for number, row in enumerate(rows):
-            action = {name: value for name, value in row.items() if name in decisions}
+        for number, row in enumerate(rows.to_dict("records") if hasattr(rows, "to_dict") else rows):
+            action = {name: value for name, value in row.items() if name in decisions and not _is_blank(value)}
             readings = {name: value for name, value in row.items() if name not in decisions and name != STEP}
             with located(f"row {number + 1}"):
                 if row.get(STEP) == START and (number or action):
@@ -54,6 +55,12 @@ class Log:
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    def __repr__(self) -> str:
+        unit = "" if self.unit is None else f", unit {self.unit}"
+        return (
+            f"<Log for {self.model.name!r}{unit}: {counted(self.steps, 'step')}{' and a start row' * self.has_start}>"
+        )
 
     @property
     def steps(self) -> int:
@@ -110,13 +117,17 @@ def one_row(model: Model, options: Sequence[int], readings: Mapping[str, Any] | 
         if isinstance(reading, Mapping | list | tuple | np.ndarray):
             with located(name):
                 likelihoods[name] = _likelihoods(variables[name], reading)[None]
-        elif reading is None or reading in ("", NO_READING) or reading != reading:  # NaN is pandas' blank
+        elif _is_blank(reading):
             continue
         elif name in columns:
             codes[0, columns[name]] = variables[name].index(reading)
         else:
             raise EvidenceError(f"{name} is hidden, so it has no reading; give likelihoods: {{{reading!r}: 1}}")
     return Log(model, np.array([options], np.int32).reshape(1, -1), codes, likelihoods)
+
+
+def _is_blank(cell: object) -> bool:
+    return cell is None or str(cell) in ("", NO_READING, "<NA>") or cell != cell  # NA and NaN are pandas' blanks
 
 
 def _likelihoods(variable: Variable, stated: Any) -> Floats:

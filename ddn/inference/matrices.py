@@ -52,13 +52,13 @@ class Matrices:
         return cls(forwards, forwards.swapaxes(1, 2).copy(), strides, -int(lows @ strides), period)
 
     def forward(self, beliefs: Floats, context: Ints) -> tuple[Floats, Floats, Ints] | None:
-        """Each unit has an equal share of the rows. Returns each row's belief, log-likelihood and case."""
+        """Each unit has an equal share of the rows. Returns each row's belief, likelihood and case."""
         rows, cells = len(context), beliefs.shape[1]
         trail, totals, cases = np.empty((rows, cells)), np.empty(rows), np.full(rows, self.first, np.int32)
         arguments = (self.forwards, self.period, self.strides, beliefs, context, trail, totals, cases)
         if not _forward.sized(math.inf)((0,) * cells, *arguments):
             return None
-        return trail, np.log(totals, out=totals), cases
+        return trail, totals, cases
 
     def back(self, messages: Floats, trail: Floats, cases: Ints) -> tuple[Floats, Floats] | None:
         """The messages before the rows, and each row's belief in hindsight."""

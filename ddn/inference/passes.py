@@ -84,7 +84,9 @@ class Passes:
     @property
     def log_likelihoods(self) -> Floats:
         """(units, steps + 1)."""
-        return (self.log_totals.ravel() + self._log_scales).reshape(self.units, self.length)
+        if not self._soft.size:
+            return self.log_totals
+        return self.log_totals + np.reshape(self._log_scales, self.log_totals.shape)
 
     def marginals(self, ends: Tables) -> Iterator[tuple[Stretch, Floats]]:
         """From the last stretch to the first, (units, steps, its variables' values end to end) in hindsight.
@@ -182,7 +184,7 @@ class Passes:
         suits = is_plain and Matrices.suit(program, len(context))
         if suits and (quick := _matrices(program, context.shape[1]).forward(tables[0], context)):
             trail, totals, cases = quick
-            self.log_totals[:, stretch.steps] = totals.reshape(self.units, count)
+            np.log(totals.reshape(self.units, count), out=self.log_totals[:, stretch.steps])
             kept = _Kept(Trail(trail, np.zeros(len(trail), bool)), cases)
             return (trail[count - 1 :: count].copy(), tables[1]), kept
         starts = np.arange(self.units + 1) * count

@@ -95,7 +95,7 @@ def _draw_strips(
     named, legend = dict(zip(others, cycle(_COLOURS))), dict[tuple[str, str], None]()
     for row, state in enumerate(states):
         chances = np.add.reduceat(beliefs.marginal(state.name), edges[:-1]) / np.diff(edges)[:, None]
-        labels, chances = _bands(state, chances)
+        labels, bands = _bands(state, chances)
         if state.size > len(_COLOURS):
             colours = [to_hex(each) for each in colormaps["viridis_r"](np.linspace(0, 1, len(labels)))]
         else:
@@ -104,7 +104,7 @@ def _draw_strips(
         legend |= {(colours[band], labels[band]): None for band in shown}
         floor = np.full(len(chances), -row - 0.94)
         for band in sorted(range(len(labels)), key=lambda band: (colours[band] == style.FAINT, -band)):
-            ceiling, steps = floor + 0.88 * chances[:, band], edges + beliefs.steps[0] - 0.5
+            ceiling, steps = floor + 0.88 * bands[:, band], edges + beliefs.steps[0] - 0.5
             plot.axes.stairs(ceiling, steps, baseline=floor, fill=True, color=colours[band], linewidth=0)
             floor = np.asarray(ceiling)
     plain_ones = [label for colour, label in legend if colour == style.FAINT]
