@@ -44,7 +44,7 @@ def grouped(keys: Ints) -> list[tuple[int, Ints]]:
     return [(int(ordered[start]), order[start:stop]) for start, stop in pairwise(edges)]
 
 
-def spans(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+def spans(firsts: Ints, counts: Ints) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Runs of `counts` cells from `firsts`, as a sparse table's rows are, end to end: each cell's run, and the cell."""
     owners = np.arange(len(counts)).repeat(counts)
     return owners, np.arange(len(owners)) + (firsts - counts.cumsum() + counts)[owners]

@@ -13,13 +13,14 @@ from ddn.inference.belief import Belief
 from ddn.model.factored import Compilable
 from ddn.planning.probing import Pictured, Simplex, linear_pieces
 from ddn.render import style
-from ddn.render.labels import ACTION_COLOURS, assignment_lines, plain
-from ddn.render.plot import Plot, literal
+from ddn.render.labels import assignment_lines, plain
+from ddn.render.plot import Plot, literal, point_look
+from ddn.render.style import ACTION_COLOURS
 
 _LINE_SAMPLES = 2001
 _SIDE_SAMPLES = 300
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
-_PRESENT = {"marker": "o", "linestyle": "", "color": style.INK, "markeredgecolor": style.PAPER, "markersize": 7}
+_PRESENT = point_look(marker="o", markersize=7)
 
 
 def draw_values(network: Compilable, policy: Pictured = None, *, belief: Belief | None = None) -> Plot:

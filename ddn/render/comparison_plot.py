@@ -5,8 +5,9 @@ from matplotlib.ticker import MaxNLocator
 from ddn.analysis.comparison import Comparison
 from ddn.errors import DDNError
 from ddn.render import style
-from ddn.render.labels import ACTION_COLOURS, plain
+from ddn.render.labels import plain
 from ddn.render.plot import Plot, literal
+from ddn.render.style import ACTION_COLOURS
 
 
 def draw_comparison(comparison: Comparison) -> Plot:

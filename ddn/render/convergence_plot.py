@@ -8,8 +8,9 @@ from ddn.errors import DDNError
 from ddn.planning.mdp.solution import MDPSolution
 from ddn.planning.solving import Solution
 from ddn.render import style
-from ddn.render.labels import ACTION_COLOURS, figure
+from ddn.render.labels import figure
 from ddn.render.plot import Plot
+from ddn.render.style import ACTION_COLOURS
 
 
 def draw_convergence(solution: Solution | MDPSolution) -> Plot:
@@ -27,19 +28,16 @@ def _bounds(solution: Solution) -> Plot:
         )
     seconds, lower, upper = np.array(solution.trace).T
     plot = Plot(5.6, 4.2)
-    grid = plot.figure.add_gridspec(2, 1, height_ratios=(3, 2))
-    plot.axes.set_subplotspec(grid[0])
     entries: list[tuple[Artist, str]] = []
     for name, bound, colour in (("upper", upper, ACTION_COLOURS[1]), ("lower", lower, ACTION_COLOURS[0])):
         (line,) = plot.axes.step(seconds, bound, where="post", color=colour, linewidth=1.8)
         entries.append((line, f"{name} bound\n{figure(bound[-1], 6)}"))
     plot.axes.fill_between(seconds, lower, upper, step="post", color=style.FAINT, linewidth=0)
     plot.axes.set_xscale("log")
-    plot.axes.tick_params(which="both", labelbottom=False)
     plot.label_axes("", "value at the start")
     plot.legend(entries)
     plot.note(f"By {solution.method}; stopped: {solution.stopped}")
-    gaps = plot.add_axes(grid[1], sharex=plot.axes)
+    gaps = plot.add_panel_below((3, 2))
     gaps.step(seconds, upper - lower, where="post", color=style.INK, linewidth=1.4)
     gaps.set_yscale("log" if (upper > lower).any() else "linear")
     plot.label_axes("seconds", "gap", gaps)

@@ -43,8 +43,11 @@ class Diagram:
         with replacing(path) as scratch:
             scratch.write_bytes(self.source.encode() if file_format == "dot" else self._rendered(file_format))
 
-    def _repr_svg_(self) -> str:
+    def svg(self) -> str:
         return self._rendered("svg").decode()
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
 
     def _rendered(self, file_format: str) -> bytes:
         graph = _parsed(self.graph)

@@ -55,10 +55,7 @@ def draw_forecast(forecast: Forecast) -> Plot:
     plot.legend(entries)
     plot.note(f"Under {plain(forecast.policy)}; {exactness(forecast.exact)}")
     if below:
-        grid = plot.figure.add_gridspec(2, 1, height_ratios=(5, 2))
-        axes.set_subplotspec(grid[0])
-        axes.tick_params(labelbottom=False)
-        _stack(plot, plot.add_axes(grid[1], sharex=axes), below)
+        _stack(plot, plot.add_panel_below((5, 2)), below)
     return plot
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle, pairwise
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -20,19 +19,13 @@ from ddn.inference.filtered import FilteredLog
 from ddn.model.factored import Decision, State
 from ddn.render import style
 from ddn.render.labels import plain
-from ddn.render.plot import Plot, literal
+from ddn.render.plot import Plot, literal, point_look
 
 MOST_STRIPS = 16
 _MOST_COLUMNS, _MOST_BANDS, _MOST_DECISION_ROWS = 400, 24, 4
 _COLOURS = ("#f0b040", "#b5342a", "#4a90c8", "#3d9970", "#9a6cb4", "#8c7a00", "#e58bb0")
 _MARKERS = "ov^sDP*X"
-_MARK: dict[str, Any] = {
-    "linestyle": "",
-    "color": style.INK,
-    "markeredgecolor": style.PAPER,
-    "markeredgewidth": 0.5,
-    "markersize": 5,
-}
+_MARK = point_look(markeredgewidth=0.5, markersize=5)
 
 
 def draw_timeline(result: FilteredLog | Diagnosis, variables: Sequence[str] | str | None = None) -> Plot:
@@ -102,7 +95,7 @@ def _draw_strips(
             colours = [style.FAINT if label == pales[state.name] else named[label] for label in labels]
         shown = np.unique(np.linspace(0, len(labels) - 1, len(_COLOURS)).round().astype(int))
         legend |= {(colours[band], labels[band]): None for band in shown}
-        floor = np.full(len(chances), -row - 0.94)
+        floor: Floats = np.full(len(chances), -row - 0.94)
         for band in sorted(range(len(labels)), key=lambda band: (colours[band] == style.FAINT, -band)):
             ceiling, steps = floor + 0.88 * bands[:, band], edges + beliefs.steps[0] - 0.5
             plot.axes.stairs(ceiling, steps, baseline=floor, fill=True, color=colours[band], linewidth=0)

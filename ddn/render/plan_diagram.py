@@ -10,7 +10,8 @@ from ddn.model.variables import ENDING
 from ddn.planning.advice import Advice, Alternative, Plan
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
-from ddn.render.labels import CUT_OFF_LOOK, ENDING_LOOK, assignment_lines, caption, figure, percent, stacked
+from ddn.render.graph_parts import CUT_OFF_LOOK, ENDING_LOOK, caption, stacked
+from ddn.render.labels import assignment_lines, figure, percent
 from ddn.wording import without_caveat
 
 MOST_NODES = 400

@@ -25,6 +25,11 @@ def literal(**look: Any) -> dict[str, Any]:
     return {"parse_math": False, "usetex": False, "fontsize": FONT_SIZE, "color": style.INK} | look
 
 
+def point_look(**look: Any) -> dict[str, Any]:
+    """The settings for points that stand out from whatever is behind them."""
+    return {"linestyle": "", "color": style.INK, "markeredgecolor": style.PAPER} | look
+
+
 class Plot:
     """`figure` is a `matplotlib.figure.Figure` and `axes` its main axes; either may be changed before saving."""
 
@@ -40,8 +45,11 @@ class Plot:
         with replacing(path) as scratch:
             scratch.write_bytes(self._rendered(file_format))
 
-    def _repr_svg_(self) -> str:
+    def svg(self) -> str:
         return self._rendered("svg").decode()
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
 
     def _rendered(self, file_format: str) -> bytes:
         content, metadata = BytesIO(), _METADATA[file_format]
@@ -54,6 +62,13 @@ class Plot:
         axes.spines[:].set_color(style.MUTED)
         axes.tick_params(which="both", color=style.MUTED, labelcolor=style.INK, labelsize=FONT_SIZE)
         return axes
+
+    def add_panel_below(self, height_ratios: tuple[float, float]) -> Axes:
+        """Axes under the main ones, which then leave the labels of their common x axis to it."""
+        grid = self.figure.add_gridspec(2, 1, height_ratios=height_ratios)
+        self.axes.set_subplotspec(grid[0])
+        self.axes.tick_params(which="both", labelbottom=False)
+        return self.add_axes(grid[1], sharex=self.axes)
 
     def label_axes(self, x: str, y: str, axes: Axes | None = None) -> None:
         (axes or self.axes).set_xlabel(x, **literal())

@@ -12,16 +12,8 @@ from ddn.planning.policy_graph import Arc, Node, policy_graph
 from ddn.planning.probing import Pictured, Probe
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
-from ddn.render.labels import (
-    CUT_OFF_LOOK,
-    ENDING_LOOK,
-    MOST_LINES,
-    assignment_lines,
-    caption,
-    labelled_arc,
-    percent,
-    stacked,
-)
+from ddn.render.graph_parts import CUT_OFF_LOOK, ENDING_LOOK, caption, labelled_arc, stacked
+from ddn.render.labels import MOST_LINES, assignment_lines, percent
 from ddn.wording import counted
 
 MOST_NODES = 100

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -14,19 +13,14 @@ from ddn.analysis.information import ValueOfTests
 from ddn.analysis.sensitivity import Sweep, Tornado
 from ddn.errors import DDNError
 from ddn.render import style
-from ddn.render.labels import ACTION_COLOURS, figure
-from ddn.render.plot import Plot, literal
+from ddn.render.labels import figure
+from ddn.render.plot import Plot, literal, point_look
+from ddn.render.style import ACTION_COLOURS
 from ddn.wording import caveat
 
 _MOST_BARS = 20
 _FOR, _AGAINST = ACTION_COLOURS[:2]
-_FLIP: dict[str, Any] = {
-    "marker": "D",
-    "linestyle": "",
-    "color": style.INK,
-    "markeredgecolor": style.PAPER,
-    "markersize": 6,
-}
+_FLIP = point_look(marker="D", markersize=6)
 
 
 def draw_reasons(result: Explanation | ValueOfTests | Sweep | Tornado) -> Plot:
@@ -66,7 +60,7 @@ def _tests(tests: ValueOfTests) -> Plot:
     readings = [each for each in tests.readings if each.net is not None][:_MOST_BARS]
     if not readings:
         raise DDNError("no sensor can be read in the coming step, so there are no tests to draw")
-    plot = _bar_chart([f"{_short(each.name)}\n{each.bits:.2f} bits" for each in readings], 0.0, 0.5)
+    plot = _bar_chart([f"{style.shortened(each.name)}\n{each.bits:.2f} bits" for each in readings], 0.0, 0.5)
     for row, each in enumerate(readings):
         for width, shift, colour in ((each.value or 0.0, -0.18, _FOR), (each.cost or 0.0, 0.18, _AGAINST)):
             plot.axes.barh(row + shift, width, 0.34, color=colour)
@@ -84,26 +78,23 @@ def _sweep(sweep: Sweep) -> Plot:
     actions = {
         sweep.describe(each): each for each in (sweep.action, *(p.alternatives[0].action for p in points), *rivals)
     }
-    grid = plot.figure.add_gridspec(2, 1, height_ratios=(3, 2))
-    plot.axes.set_subplotspec(grid[0])
-    below = plot.add_axes(grid[1], sharex=plot.axes)
+    below = plot.add_panel_below((3, 2))
     below.plot(*np.array([(point.setting, point.value) for point in points]).T, color=style.INK, marker=".")
     for (words, action), colour in zip(actions.items(), ACTION_COLOURS[:5], strict=False):
         gaps = {p.setting: value - p.alternatives[0].value for p in points if (value := p.value_of(action)) is not None}
         gaps |= {flip.setting: 0.0 for flip in sweep.flips if action in (flip.below, flip.above) and not sweep.whole}
         (line,) = plot.axes.plot(*np.array(sorted(gaps.items())).T, color=colour, linewidth=1.8)
-        entries.append((line, _short(words)))
+        entries.append((line, style.shortened(words)))
     if sweep.flips:
         (marks,) = plot.axes.plot([flip.setting for flip in sweep.flips], [0] * len(sweep.flips), **_FLIP)
         entries.append((marks, "the advice flips"))
     if widest := max(point.margin or 0.0 for point in points):  # actions far behind would flatten the contest
         plot.axes.set_ylim(-3 * widest, 0.2 * widest)
     lines = [axes.axvline(sweep.base, color=style.MUTED, linestyle=":", linewidth=1) for axes in (plot.axes, below)]
-    plot.axes.tick_params(labelbottom=False)
     plot.label_axes("", "short of the best")
-    plot.label_axes(_short(sweep.parameter), "best value", below)
+    plot.label_axes(style.shortened(sweep.parameter), "best value", below)
     plot.legend([*entries, (lines[0], f"as it is: {figure(sweep.base)}")])
-    plot.note(f"Now: {_short(sweep.describe(sweep.action))}{caveat(sweep.exact)}")
+    plot.note(f"Now: {style.shortened(sweep.describe(sweep.action))}{caveat(sweep.exact)}")
     return plot
 
 
@@ -111,7 +102,7 @@ def _tornado(tornado: Tornado) -> Plot:
     sweeps, base = tornado.sweeps[:_MOST_BARS], tornado.value
     if not sweeps:
         raise DDNError("no parameter was varied, so there is no tornado to draw; name one and give its range")
-    plot = _bar_chart([f"{_short(each.parameter)} = {figure(each.base)}" for each in sweeps], base)
+    plot = _bar_chart([f"{style.shortened(each.parameter)} = {figure(each.base)}" for each in sweeps], base)
     for row, each in enumerate(sweeps):
         settings, values = np.array([(point.setting, point.value) for point in each.valid]).T
         for end, colour in sorted(((0, _FOR), (-1, _AGAINST)), key=lambda pair: -abs(values[pair[0]] - base)):
@@ -129,7 +120,7 @@ def _tornado(tornado: Tornado) -> Plot:
     flipping = [(Line2D([], [], **_FLIP), "the advice flips")]
     plot.legend([*entries, *flipping * any(each.flips for each in sweeps)])
     plot.label_axes("value of the best action", "")
-    plot.note(f"Now: {_short(tornado.describe(tornado.action))}, worth {figure(base)}{caveat(tornado.exact)}")
+    plot.note(f"Now: {style.shortened(tornado.describe(tornado.action))}, worth {figure(base)}{caveat(tornado.exact)}")
     return plot
 
 
@@ -148,7 +139,3 @@ def _bar_chart(names: Sequence[str], origin: float, pitch: float = 0.34) -> Plot
 def _beside(plot: Plot, text: str, x: float, y: float, right: bool) -> None:
     look = literal(ha="left" if right else "right", va="center", fontsize=8)
     plot.axes.annotate(text, (x, y), (4 if right else -4, 0), textcoords="offset points", **look)
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= style.LONGEST_TEXT else text[: style.LONGEST_TEXT - 1] + "…"

@@ -123,7 +123,7 @@ def _pictures(findings: Briefing, left_out: dict[str, str]) -> dict[str, Markup]
     if findings.comparison and findings.comparison.rivals:
         drawn["comparison"] = draw_comparison(findings.comparison)
     # Markup is safe here: every text in a picture has been through an XML writer.
-    return {name: Markup(inline_svg(each._repr_svg_(), name, f"Picture: {name}")) for name, each in drawn.items()}
+    return {name: Markup(inline_svg(each.svg(), name, f"Picture: {name}")) for name, each in drawn.items()}
 
 
 def _is_tie(explanation: Explanation | None) -> bool:

@@ -13,7 +13,8 @@ from ddn.model.flatten import flatten_to_mdp
 from ddn.planning.probing import Pictured, Probe, check_belief, ending_names
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
-from ddn.render.labels import ENDING_LOOK, MOST_LINES, assignment_lines, caption, figure, labelled_arc, stacked
+from ddn.render.graph_parts import ENDING_LOOK, caption, labelled_arc, stacked
+from ddn.render.labels import MOST_LINES, assignment_lines, figure
 
 MOST_STATES = 60
 MOST_ARCS = 300

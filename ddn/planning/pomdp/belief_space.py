@@ -306,7 +306,7 @@ def _cells(matrices: Sequence[Sparse], rows: Ints) -> tuple[Ints, Ints, Ints, An
     scipy's own row indexing spends longer on checks than on copying rows as short as these.
     """
     parts = [(np.zeros(0, np.int64),) * 4]
-    positions: Ints = np.arange(len(rows))
+    positions = np.arange(len(rows))
     for number, matrix in enumerate(matrices):
         cells = matrix.indptr[rows]
         counts, row = matrix.indptr[rows + 1] - cells, positions
