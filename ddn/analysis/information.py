@@ -172,7 +172,10 @@ class _Valuer:
         actions = [each.action for each in advice.alternatives]
         if not isinstance(self.adviser.planner, FlatPlanner):  # it may have listed only the best few
             space = Space(tuple(each for each in model.decisions if each.name in mode.options[0]))
-            changed = [advice.action | space.assignment(index) for index in range(space.size)]
+            # A busy crew may be free for the test only if one of the advised jobs waits, or all do.
+            undone = {name: usual for name in model.jobs(advice.action) if (usual := model.defaults[name]) is not None}
+            waits = [{}, *({name: usual} for name, usual in undone.items()), undone]
+            changed = [advice.action | each | space.assignment(index) for each in waits for index in range(space.size)]
             seen = self.adviser.belief.batch.known.repeat(len(changed), axis=0)
             banned = model.forbids(seen, np.array([model.options(each) for each in changed]), self.adviser.step)
             actions += [each for each, is_banned in zip(changed, banned, strict=True) if not is_banned]

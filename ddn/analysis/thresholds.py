@@ -29,6 +29,11 @@ class Threshold:
     probability: float
     action: dict[str, str]
 
+    def __str__(self) -> str:
+        shown = f"{self.probability:.3g}"
+        verb = "reaches" if shown == {"above": "1", "below": "0"}[self.direction] else f"goes {self.direction}"
+        return f"P({self.variable}={self.value}) {verb} {shown} (now {self.now:.3g})"
+
 
 def thresholds(adviser: Adviser, names: Sequence[str]) -> list[Threshold]:
     """The nearest change in each direction, for each value of these variables; the smallest moves first."""

@@ -11,7 +11,7 @@ import click
 import ddn
 from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
 from ddn.cli.output import note_absent, number, print_belief, print_json, print_table, progress, say
-from ddn.errors import DDNError, TooLargeError
+from ddn.errors import DDNError, TooLargeError, listed
 from ddn.wording import without_caveat
 
 MOST_IN_TABLE = 12
@@ -86,6 +86,21 @@ def decide(
     say(_accuracy(advice))
     if not agent.belief.batch.exact:
         say(f"The belief is approximate too, by {agent.filter.method}.")
+    if not agent.step and not (history and history.has_start):
+        _note_unread_start(agent)
+
+
+def _note_unread_start(agent: ddn.Agent) -> None:
+    from ddn.inference.belief import BLANK
+
+    model = agent.model
+    usual = dict(zip(model.defaults, model.start_options, strict=True))
+    unread = [
+        each.name for each, seen in zip(model.observed, agent.belief.batch.known[0], strict=True) if seen == BLANK
+    ]
+    unread += [each.name for each in model.sensors if model.read_at_start and not each.is_silent(usual)]
+    if unread:
+        say(f"Nothing has been read yet. To take in {listed(unread, 6)}, give a log whose first `step` is `start`.")
 
 
 def _changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -100,6 +101,7 @@ def _answer(
 
 
 def _print_explanation(explanation: Explanation) -> None:
+    from ddn.analysis.wording import changes
     from ddn.wording import rounded
 
     describe = explanation.describe
@@ -117,17 +119,12 @@ def _print_explanation(explanation: Explanation) -> None:
     ]
     headings = ["expected utility", *(describe(each.action) for each in actions)]
     if len(headings[1]) > LONGEST_HEADING:
-        headings[1] = "(as advised)"
+        headings[1:] = ["(as advised)", *(changes(explanation.action, each.action) for each in actions[1:])]
     print_table(headings, [*rows, ["total", *(rounded(each.value) for each in actions)]], right=range(1, len(headings)))
     say()
     if explanation.thresholds:
         say("The advice changes if:")
-        moves = [
-            f"P({each.variable}={each.value}) goes {each.direction} {each.probability:.3g} (now {each.now:.3g}): "
-            f"{describe(each.action)}"
-            for each in explanation.thresholds
-        ]
-        _print_some(moves, "larger move")
+        _print_some([f"{each}: {describe(each.action)}" for each in explanation.thresholds], "larger move")
     if steady := [name for name in explanation.variables if all(e.variable != name for e in explanation.thresholds)]:
         say(f"No belief about {listed(steady)} changes the advice on its own.")
     if others := len(explanation.model.hidden) - len(explanation.variables):
@@ -167,6 +164,9 @@ def _print_tests(tests: ValueOfTests) -> None:
         print_table(["next reading", "bits", "value", "cost", "net", "verdict", "against"], rows, right=range(1, 5))
     if any((each.cost or 0) < 0 for each in tests.readings):
         say("A cost below 0 means that the action would be the better one even with its reading ignored.")
+    orders = Counter(each.ordered_by for each in tests.readings if each.ordered_by and each.action)
+    if shared := [order for order, readings in orders.items() if readings > 1]:
+        say(f"{listed(shared)} brings several readings, so each one's cost is net of what the others add.")
     if tests.omitted:
         say(f"{counted(len(tests.omitted), 'other sensor')} not valued; name one with --sensor.")
     whole, *single = tests.perfect

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import ddn
+from ddn.errors import listed
 from ddn.wording import significant
 
 
@@ -71,12 +72,19 @@ def print_belief(belief: Mapping[str, Mapping[str, float]]) -> None:
 
 
 def note_absent(log: ddn.Log) -> None:
-    decisions = {decision.name: decision.default for decision in log.model.decisions}
+    """Name the columns that a log lacks, like copies together, and any that look like evidence but are not."""
+    model, alike = log.model, dict[tuple[str, str], list[str]]()
+    for name in log.absent:
+        outcome = f"taken as {model.defaults[name]}" if name in model.defaults else "not read"
+        alike.setdefault((model.generic(name), outcome), []).append(name)
     parts = [
-        f"{name} (taken as {decisions[name]})" if name in decisions else f"{name} (not read)" for name in log.absent
+        f"{f'{generic} of {len(names):,} copies' if names[1:] else names[0]} ({outcome})"
+        for (generic, outcome), names in alike.items()
     ]
     if parts:
-        say(f"The log has no column for: {', '.join(parts)}.")
+        say(f"The log has no column for: {listed(parts, 8)}" + "." * (len(parts) <= 8))
+    if ignored := [state.name for state in model.hidden if state.name in log.labels]:
+        say(f"A hidden variable's column is only a label: {listed(ignored)}. To use what was found, add a sensor.")
 
 
 def print_json(content: Mapping[str, Any]) -> None:

@@ -45,6 +45,11 @@ class Sensor(Variable):
     def sometimes_silent(self) -> bool:
         return self.values[-1] == NO_READING
 
+    def is_silent(self, options: Mapping[str, int]) -> bool:
+        """Whether it gives no reading under these decisions' positions."""
+        case = {axis: options.get(axis, 0) for axis in self.reading.parents}
+        return self.sometimes_silent and bool(self.reading.lookup(case | {self.name: self.size - 1}))
+
 
 @dataclass(frozen=True)
 class Ending(Sensor):
@@ -118,6 +123,9 @@ class Model:
 
     def compile(self) -> "Model":
         return self
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name!r}>"
 
     @cached_property
     def observed(self) -> tuple[State, ...]:

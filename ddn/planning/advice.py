@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ddn.errors import TooLargeError
 from ddn.model.variables import label
-from ddn.wording import exactness
+from ddn.wording import exactness, without_caveat
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Advice:
 
     def __repr__(self) -> str:
         kind = exactness(self.exact)
-        return f"<Advice: {label(self.action)}; value {self.value:.6g} ({kind}, by {self.method})>"
+        return f"<Advice: {label(self.action)}; value {self.value:.6g} ({kind}, by {without_caveat(self.method)})>"
 
 
 def _next_action(branch: Branch) -> tuple[tuple[str, str], ...] | None:

@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 import ddn
+from ddn.analysis.thresholds import Threshold
 from ddn.cli import main
 
 STATION = """\
@@ -115,3 +117,55 @@ def test_missed_weeks_draw_a_warning_that_leaves_json_whole():
 
 def test_bounds_that_have_met_are_one_number():
     assert "The optimum at the start is 0.296467." in invoke("solve grid").stdout
+
+
+def test_the_mdp_method_is_named():
+    assert json.loads(invoke("solve grid --json").stdout)["method"] == "policy_iteration"
+    assert ddn.solve_mdp(ddn.load("pump").to_pomdp()).method == "policy_iteration"
+
+
+def test_a_test_is_allowed_if_the_crew_can_leave_its_job():
+    station = ddn.load("station.yaml")
+    policy = ddn.solve(station, work=0.2, horizon=8)
+    agent = ddn.Agent(station, policy)
+    for pump in ("pump2", "pump5"):
+        agent.update({f"{pump}.job": "inspect"}, {f"{pump}.test": "bad"})
+    assert "overhaul" in agent.decide().action.values()
+    assert repr(agent.decide()).endswith("(approximate, by decomposition)>")
+    sensors = ["pump2.test", "pump5.test"]
+    for reading in ddn.value_of_tests(station, agent.belief, policy=policy, sensors=sensors).readings:
+        assert station.compile().jobs(reading.action) == {reading.sensor.replace("test", "job"): "inspect"}
+        assert reading.verdict == "not worth it"
+
+
+def test_a_probability_does_not_go_above_one():
+    assert str(Threshold("x", "bad", 0, "above", 1, {})) == "P(x=bad) reaches 1 (now 0)"
+    assert str(Threshold("x", "bad", 0.5, "below", 0.25, {})) == "P(x=bad) goes below 0.25 (now 0.5)"
+
+
+def test_absent_copies_are_counted_and_a_hidden_column_is_owned_up_to():
+    Path("log.csv").write_text("pump2.job,pump2.test,pump2.health\ninspect,ok,good\n")
+    printed = invoke("filter station.yaml log.csv").stdout
+    assert "no column for: pump.job of 5 copies (taken as none), pump.test of 5 copies (not read).\n" in printed
+    assert "only a label: pump2.health." in printed
+
+
+def test_decide_asks_for_the_readings_on_arrival():
+    assert "To take in hard_start, misfire, give a log" in invoke("decide troubleshooting --horizon 1").stdout
+    Path("log.csv").write_text("step,misfire\nstart,yes\n")
+    assert "Nothing has been read" not in invoke("decide troubleshooting log.csv --horizon 1").stdout
+    pump = invoke("networks pump").stdout
+    assert "Nothing has been read" not in invoke("decide pump --horizon 1").stdout
+    Path("pump.yaml").write_text(pump.replace("initial: low", "initial: [0.5, 0.5]"))
+    assert "To take in load, give a log" in invoke("decide pump.yaml --horizon 1").stdout
+
+
+@pytest.mark.parametrize("dtype", [object, "string"])
+def test_a_data_frame_with_blanks_is_a_log(dtype):
+    Path("log.csv").write_text("maintain,drip\n,wet\nrepair,\n")
+    log = ddn.Log.from_rows(ddn.load("pump"), pd.read_csv("log.csv", dtype=dtype))
+    assert [(log.action(row)["maintain"], log.read(row)) for row in (0, 1)] == [
+        ("none", {"drip": "wet"}),
+        ("repair", {}),
+    ]
+    assert repr(log) == "<Log for 'pump': 2 steps>"

@@ -54,6 +54,7 @@ class Search:
         self.bellman = bellman
         self.latest = Backup(bellman, guess)
         self._tolerance = tolerance
+        self.used = ["modified_policy_iteration" if bellman.states > FEW_STATES else "policy_iteration"]  # by `auto`
 
     @property
     def _goal(self) -> float:
@@ -87,7 +88,9 @@ class Search:
             while sweeps_needed < _TOO_MANY_SWEEPS:
                 values, sweeps_needed = self._partial_sweeps()
                 yield values
+            self.used.append("Gauss-Seidel sweeps")
             yield from self._gauss_seidel()
+            self.used.append("policy_iteration")
         yield from self.policy_iteration()
 
     def _partial_sweeps(self) -> tuple[Floats, float]:
@@ -139,6 +142,7 @@ def solve_discounted(bellman: Bellman, guess: Floats, method: str, progress: Pro
             stopped = AT_ROUNDING
         elif not (stopped := progress.interruption() or ""):
             search.latest = Backup(search.bellman, next(proposals))
+    progress.used = search.used
     actions = backup.actions if search.bellman is bellman else greedy(bellman, backup.values)
     values, ahead = backup.best + backup.reach * backup.middle, backup.values + (1 + backup.reach) * backup.middle
     return Stationary(values, ahead, actions, backup.error, stopped)

@@ -15,6 +15,7 @@ class Progress:
     max_iterations: int
     should_stop: Callable[[], bool] | None = None
     trace: list[float] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)  # the methods that `auto` has turned to
 
     def interruption(self) -> str | None:
         """Why to stop short of the tolerance, if there is a reason."""

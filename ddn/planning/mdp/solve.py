@@ -56,6 +56,7 @@ def solve_mdp(
             raise DDNError("backward_induction needs a horizon; give one, or use the method auto")
         if method != "rtdp":
             forever = solve_last_stage(mdp, method, progress)
+            method = ", then ".join(progress.used) if method == "auto" else method
         elif len(mdp.stages) > 1:
             raise DDNError("rtdp needs tables that do not vary with the step; use the method auto")
         else:

@@ -137,6 +137,7 @@ def solve_undiscounted(mdp: MDP, bellman: Bellman, method: str, progress: Progre
     merged, plan = episodes.bellman, episodes.first_plan()
     values = episodes.totals(plan, merged.rewards, np.zeros(merged.states))
     exact = method == "policy_iteration" or (method == "auto" and merged.states <= FEW_STATES)
+    progress.used = ["policy_iteration" if exact else "modified_policy_iteration"]
     backups_left = 0 if exact else _MOST_BACKUPS
     while True:
         worth = merged.action_values(values)
