@@ -10,19 +10,18 @@ from ddn.analysis.events import Event, EventLike
 from ddn.analysis.explanation import Explanation, explain
 from ddn.analysis.faults import Fault
 from ddn.analysis.forecasting import Forecast, forecast
+from ddn.analysis.sampling_effort import check_sampling
 from ddn.analysis.standing import RUNNING, default_action, status_of
 from ddn.analysis.suspects import Suspects
-from ddn.checks import check_whole_number
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
 from ddn.inference.filtered import FilteredLog
 from ddn.inference.log import Log
 from ddn.model.factored import Compilable, Model
-from ddn.planning.choosing import PolicyLike, policy_for
-from ddn.planning.planner import Planner
+from ddn.planning.choosing import PolicyLike, planner_for
+from ddn.planning.rules import EVIDENT
 from ddn.planning.wear import wear_in
-from ddn.simulation.simulator import MOST_EPISODES
 
 T = TypeVar("T")
 
@@ -52,13 +51,10 @@ def brief(
 ) -> Briefing:
     # A mistake in what was asked for is an error, and must not pass for a section that does not apply.
     model = network.compile()
-    check_whole_number("episodes", episodes, 2, MOST_EPISODES)
-    check_whole_number("seed", seed, 0, 2**63)
+    check_sampling(episodes, seed)
     if event is not None:
         Event.of(model, event)
-    planner = None if policy is None else policy_for(model, policy)
-    if planner is not None and not isinstance(planner, Planner):
-        raise DDNError("this policy puts no value on actions, so it cannot advise; use a solution or a planner")
+    planner = None if policy is None else planner_for(model, policy)
     tracker = Filter(model)
     filtered = None if log is None else tracker.run(log)
     belief = tracker.start() if filtered is None else filtered.belief
@@ -97,7 +93,7 @@ def _likely_event(model: Model, belief: Belief) -> EventLike:
     """The failure that a comparison counts. If some copies have probably failed, that of the most worn of the rest."""
     for wear in wear_in(model):
         chances = {state.name: belief.batch.marginal(state.name)[0] for state in wear.states}
-        working = [name for name in chances if chances[name] @ wear.failed < 0.5]
+        working = [name for name in chances if chances[name] @ wear.failed < EVIDENT]
         if 0 < len(working) < len(chances):
             worst = max(working, key=lambda name: sum(chances[name] @ stage for stage in wear.stages))
             return {worst: wear.values(wear.failed)}

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from ddn.analysis.conditions import listed_values, stated_pairs
 from ddn.arrays import Bools, Ints
 from ddn.errors import DDNError, located, unknown
 from ddn.model.factored import Count, Model, Sensor, State
@@ -79,10 +80,10 @@ class Event:
         """From `"name=value"`, several of those, or `{name: value}`. A value may be a list (`worn,failed` in
         text), and for a count a range such as `..47`."""
         quantities, conditions = Quantities(model), []
-        for name, value in _pairs(stated):
+        for name, value in stated_pairs(stated, "an event"):
             variables = quantities.named(name)
             with located("the event"):
-                parts = _parts(variables[0], value)
+                parts = listed_values(variables[0], value)
                 values = tuple(dict.fromkeys(each for part in parts for each in _values(variables[0], part)))
             conditions.append(Condition(name, tuple(variables), values, f"{name}={','.join(parts)}"))
         if not conditions:
@@ -116,28 +117,6 @@ class Event:
 
     def __str__(self) -> str:
         return " and ".join(each.text + " (any copy)" * (len(each.variables) > 1) for each in self.conditions)
-
-
-def _pairs(stated: Any) -> list[tuple[str, object]]:
-    if isinstance(stated, Mapping):
-        return [(str(name), value) for name, value in stated.items()]
-    texts = stated if isinstance(stated, Iterable) and not isinstance(stated, str) else [stated]
-    pairs: list[tuple[str, object]] = []
-    for text in texts:
-        # A name may itself begin with "=".
-        cut = text.find("=", 1) if isinstance(text, str) else -1
-        if cut < 0:
-            raise DDNError(f"an event is written VARIABLE=VALUE, not {text!r}")
-        pairs.append((text[:cut].strip(), text[cut + 1 :].strip()))
-    return pairs
-
-
-def _parts(variable: Variable, value: object) -> list[str]:
-    if isinstance(value, list | tuple | set | range):
-        if not value:
-            raise DDNError(f"give at least one value for {variable.name}")
-        return [str(each) for each in (sorted(value, key=str) if isinstance(value, set) else value)]
-    return [str(value)] if str(value) in variable.positions else [each.strip() for each in str(value).split(",")]
 
 
 def _values(variable: Variable, text: str) -> list[str]:

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from ddn.analysis.conditions import listed_values, stated_pairs
 from ddn.arrays import Floats
 from ddn.errors import DDNError, unknown
 from ddn.inference.belief import Belief
@@ -53,8 +54,7 @@ def faults_meant(start: Belief, faults: Faults) -> list[tuple[str, tuple[str, ..
     if faults is None:
         names = (state.name for state in model.hidden or model.states)
         return [(name, (value,)) for name in names for value, chance in start[name].items() if chance < USUAL]
-    texts = [faults] if isinstance(faults, str) else faults
-    pairs = texts.items() if isinstance(texts, Mapping) else map(_parsed, texts)
+    pairs = stated_pairs(faults, "a fault")
     found = [
         (state.name, _values(state, values)) for pattern, values in pairs for state in states_matching(model, pattern)
     ]
@@ -75,17 +75,6 @@ def states_matching(model: Model, pattern: str) -> list[State]:
     return found
 
 
-def _parsed(text: str) -> tuple[str, str]:
-    cut = str(text).find("=", 1)  # a name may itself begin with one
-    if cut < 0:
-        raise DDNError(f"a fault is VARIABLE=VALUE, or VARIABLE=VALUE,VALUE for any of several, not {text!r}")
-    return text[:cut].strip(), text[cut + 1 :].strip()
-
-
 def _values(state: State, stated: object) -> tuple[str, ...]:
-    if isinstance(stated, str) and stated not in state.positions:
-        stated = [each.strip() for each in stated.split(",")]
-    positions = {state.index(each) for each in (stated if isinstance(stated, list | tuple | set) else [stated])}
-    if not positions:
-        raise DDNError(f"name at least one value of {state.name} as its fault")
+    positions = set(map(state.index, listed_values(state, stated)))
     return tuple(state.values[position] for position in sorted(positions))

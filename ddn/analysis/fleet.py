@@ -16,8 +16,8 @@ from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
 from ddn.inference.log import Log
 from ddn.model.factored import Compilable
-from ddn.planning.choosing import default_planner, policy_for
-from ddn.planning.lookahead import FIRST_SEARCH_WORK, LATER_SEARCH_WORK, SearchPlanner
+from ddn.planning.choosing import planner_for
+from ddn.planning.lookahead import SearchPlanner
 from ddn.planning.planner import FlatPlanner, Planner
 from ddn.planning.pomdp.belief_space import Root
 from ddn.planning.solving import Solution
@@ -76,13 +76,9 @@ def work_list(
     One planner serves every unit: `policy`, or by default the one that an Agent uses. Units do not share a crew.
     """
     model = network.compile()
-    if not model.decisions:
-        raise DDNError("this model has no decisions to advise on; add one under `decisions`")
     if isinstance(logs, Log):
         raise DDNError("give a list of logs, one for each unit, as from read_logs")
-    planner = default_planner(model) if policy is None else policy_for(model, policy)
-    if not isinstance(planner, Planner):
-        raise DDNError("this policy puts no value on actions, so it cannot rank units; use a solution or a planner")
+    planner = planner_for(model, policy)
     tracker, valuer, items = Filter(model), _Valuer(planner), list[WorkItem]()
     size, beliefs_exact = int(np.clip(_CELLS_AT_ONCE // tracker.cells, 1, None)), True
     suspects, done = Suspects(tracker.start()), 0.0
@@ -181,7 +177,4 @@ def _search_from(planner: SearchPlanner, groups: Sequence[_Group]) -> None:
         roots += [Root(place, belief) for belief in located_beliefs]
     roots = [roots[k] for k in np.random.default_rng(0).permutation(len(roots))]
     picked = [*{root.place: root for root in roots[_MOST_ROOTS:]}.values(), *roots[:_MOST_ROOTS]]
-    effort = planner.solver.effort
-    work = LATER_SEARCH_WORK if effort.spent else FIRST_SEARCH_WORK
-    effort.allow(None if planner.time else work, planner.time)
-    planner.solver.improve([Root(root.place, root.belief, 1 / len(picked)) for root in picked], prove=False)
+    planner.explore([Root(root.place, root.belief, 1 / len(picked)) for root in picked])

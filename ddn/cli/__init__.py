@@ -8,7 +8,7 @@ from ddn.cli.compare import compare
 from ddn.cli.decide import decide
 from ddn.cli.diagnose import diagnose
 from ddn.cli.draw import draw
-from ddn.cli.explain import explain, value_tests
+from ddn.cli.explain import explain
 from ddn.cli.filter import filter_log
 from ddn.cli.forecast import forecast
 from ddn.cli.models import check, networks
@@ -16,6 +16,7 @@ from ddn.cli.report import report
 from ddn.cli.run import run
 from ddn.cli.sensitivity import sensitivity
 from ddn.cli.solve import solve
+from ddn.cli.value_tests import value_tests
 from ddn.cli.worklist import worklist
 from ddn.errors import DDNError
 

@@ -7,8 +7,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.cli.inputs import (
+    belief_after,
+    check_output,
+    episodes_option,
+    json_option,
+    one_log,
+    plot_option,
+    seed_option,
+    takes_model,
+    unit_option,
+    worker_options,
+)
+from ddn.cli.output import absent_columns, note_absent, print_json, print_table, progress, say
 from ddn.cli.own_policies import own_policies
 
 if TYPE_CHECKING:
@@ -37,11 +48,10 @@ if TYPE_CHECKING:
     help="The event to count.  [default: the costliest value that the default decisions never leave]",
 )
 @click.option("--steps", type=click.IntRange(1), help="[default: the horizon, or 99% of the discounted future]")
-@click.option("--episodes", type=click.IntRange(2), help="For each policy.  [default: up to 4000, by the model's size]")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option("--plot", metavar="FILE", help="Draw the comparison (.svg, .png or .pdf).")
-@click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run the episodes on this Dask cluster.")
+@episodes_option(help="For each policy.  [default: up to 4000, by the model's size]")
+@seed_option()
+@plot_option()
+@worker_options
 @unit_option
 @json_option
 def compare(
@@ -62,7 +72,7 @@ def compare(
     history, extra = one_log(network, log, unit), own_policies(network, own)
     names = STANDARD if policies is None else [name.strip() for name in policies.split(",") if name.strip()]
     with progress("comparing") as show:
-        belief = None if history is None else ddn.Filter(network).run(history).belief
+        belief = belief_after(network, history)
         result = ddn.compare(network, names, belief, extra=extra, failure=failure or None, progress=show, **options)
         if plot:
             ddn.draw_comparison(result).save(plot)
@@ -71,7 +81,7 @@ def compare(
         print_json(
             {"reference": result.reference.name, "policies": [s.figures() for s in (result.reference, *result.rivals)]}
             | {key: getattr(result, key) for key in settings}
-            | {"absent_columns": [] if history is None else list(history.absent)}
+            | absent_columns(history)
         )
         return
     for line in result.summary():
@@ -80,8 +90,7 @@ def compare(
     _print_scores(result)
     say()
     _print_notes(result)
-    if history is not None:
-        note_absent(history)
+    note_absent(history)
 
 
 def _print_scores(result: Comparison) -> None:

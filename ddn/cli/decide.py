@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict
 
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import note_absent, number, print_belief, print_json, print_table, progress, say
-from ddn.errors import DDNError, TooLargeError, listed
+from ddn.cli.inputs import (
+    agent_after,
+    check_output,
+    chosen_policy,
+    horizon_option,
+    json_option,
+    one_log,
+    policy_option,
+    takes_model,
+    time_option,
+    unit_option,
+)
+from ddn.cli.output import absent_columns, note_absent, number, print_belief, print_json, print_table, progress, say
+from ddn.errors import listed
 from ddn.wording import without_caveat
 
 MOST_IN_TABLE = 12
@@ -24,11 +34,9 @@ MOST_BELIEF_LINES = 16
 @click.command(short_help="Say what to do next.")
 @takes_model
 @click.argument("log", required=False)
-@click.option("--horizon", type=click.IntRange(1), help="Be exact for this many decisions, and count nothing after.")
-@click.option(
-    "--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or a named one such as qmdp."
-)
-@click.option("--time", type=float, metavar="SECONDS", help="Search this long, in place of a fixed amount of work.")
+@horizon_option()
+@policy_option()
+@time_option()
 @click.option("--tree", metavar="FILE", help="Draw the lookahead tree (.svg, .png, .pdf or .dot).")
 @unit_option
 @json_option
@@ -44,20 +52,13 @@ def decide(
 ) -> None:
     """Say what to do next in MODEL, after the history in LOG, with the value of the alternatives."""
     from ddn.model.variables import label
-    from ddn.planning.planner import Planner
 
     check_output(tree, log, policy)
     history = one_log(network, log, unit)
     with progress("planning"):
-        planner = chosen_policy(network, policy, horizon, time)
-        if planner is not None and not isinstance(planner, Planner):
-            raise DDNError(f"the policy {policy} puts no value on actions, so it cannot advise; use it with `ddn run`")
-        agent = ddn.Agent(network, planner)
-        if history is not None:
-            agent.follow(history)
-        advice, contingencies = agent.decide(), []
-        with suppress(TooLargeError):  # advice stands even where its readings are too many to list
-            contingencies = advice.plan().contingencies()
+        agent = agent_after(network, history, chosen_policy(network, policy, horizon, time))
+        advice = agent.decide()
+        contingencies = advice.contingencies()
         if tree:
             ddn.draw_plan(advice).save(tree)
     if as_json:
@@ -65,17 +66,15 @@ def decide(
             {key: getattr(advice, key) for key in ("action", "value", "exact", "method", "upper", "regret")}
             | {"alternatives": [asdict(each) for each in advice.alternatives[:MOST_IN_JSON]]}
             | {"plan": [asdict(each) for each in contingencies], "step": agent.step, "belief": dict(agent.belief)}
-            | {"filter": agent.filter.method}
-            | {"absent_columns": [] if history is None else list(history.absent)}
+            | {"filter": agent.filter.method, "belief_exact": agent.belief.exact}
+            | absent_columns(history)
         )
         return
-    if history is not None:
-        note_absent(history)
-    defaults = {each.name: each.default for each in agent.model.decisions}
-    is_large = len(defaults) > MOST_DECISIONS_AS_COLUMNS
-    _print_belief(agent, advice, _changes(defaults, advice.action))
+    note_absent(history)
+    jobs, is_large = agent.model.jobs(advice.action), len(advice.action) > MOST_DECISIONS_AS_COLUMNS
+    _print_belief(agent, advice, jobs)
     say()
-    say(f"Do: {_jobs(defaults, advice.action) if is_large else label(advice.action)}", bold=True)
+    say(f"Do: {_job_words(jobs, advice.action) if is_large else label(advice.action)}", bold=True)
     for contingency in contingencies[:MOST_CONTINGENCIES]:
         say(f"  then {contingency}")
     if contingencies[MOST_CONTINGENCIES:]:
@@ -84,7 +83,7 @@ def decide(
     (_print_changes if is_large else _print_alternatives)(advice)
     say()
     say(_accuracy(advice))
-    if not agent.belief.batch.exact:
+    if not agent.belief.exact:
         say(f"The belief is approximate too, by {agent.filter.method}.")
     if not agent.step and not (history and history.has_start):
         _note_unread_start(agent)
@@ -103,10 +102,6 @@ def _note_unread_start(agent: ddn.Agent) -> None:
         say(f"Nothing has been read yet. To take in {listed(unread, 6)}, give a log whose first `step` is `start`.")
 
 
-def _changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> dict[str, str]:
-    return {name: option for name, option in after.items() if option != before[name]}
-
-
 def _by_option(options: Mapping[str, str]) -> str:
     """Such as `repair: pump2.job, pump7.job; inspect: pump4.job`."""
     names: dict[str, list[str]] = {}
@@ -115,8 +110,7 @@ def _by_option(options: Mapping[str, str]) -> str:
     return "; ".join(f"{option}: {', '.join(each)}" for option, each in names.items())
 
 
-def _jobs(defaults: Mapping[str, str | None], action: Mapping[str, str]) -> str:
-    jobs = _changes(defaults, action)
+def _job_words(jobs: Mapping[str, str], action: Mapping[str, str]) -> str:
     if not jobs:
         return f"nothing (all {len(action)} decisions take their defaults)"
     return _by_option(jobs) + " (the rest take their defaults)" * (len(jobs) < len(action))
@@ -124,11 +118,13 @@ def _jobs(defaults: Mapping[str, str | None], action: Mapping[str, str]) -> str:
 
 def _print_belief(agent: ddn.Agent, advice: ddn.Advice, jobs: Mapping[str, str]) -> None:
     """Of a large model, the shared variables and those of the copies that get a job, or nearly do."""
+    from ddn.model.variables import differences
+
     names = list(agent.belief)
     if len(names) > MOST_BELIEF_LINES and agent.model.components:
-        near = (name for each in advice.alternatives[1:4] for name in _changes(advice.action, each.action))
-        copies = {name.partition(".")[0] for name in (*jobs, *near)}
-        names = [name for name in names if not agent.model.origin(name)[0] or name.partition(".")[0] in copies]
+        near = (name for each in advice.alternatives[1:4] for name in differences(advice.action, each.action))
+        copies = {"", *map(agent.model.copy_of, (*jobs, *near))}
+        names = [name for name in names if agent.model.copy_of(name) in copies]
         names = names[:MOST_BELIEF_LINES]
     say(f"Belief at step {agent.step}:")
     print_belief({name: agent.belief[name] for name in names})
@@ -138,9 +134,11 @@ def _print_belief(agent: ddn.Agent, advice: ddn.Advice, jobs: Mapping[str, str])
 
 def _print_changes(advice: ddn.Advice) -> None:
     """With too many decisions for a column each, only how each alternative differs from the advice."""
+    from ddn.model.variables import differences
+
     rows = []
     for each in advice.alternatives[:MOST_IN_TABLE]:
-        changes = _changes(advice.action, each.action)
+        changes = differences(advice.action, each.action)
         shown = dict(list(changes.items())[:MOST_DECISIONS_AS_COLUMNS])
         more = f" and {len(changes) - len(shown)} more" * (len(changes) > len(shown))
         rows.append([number(each.value), _by_option(shown) + more or "(as advised)"])

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.cli.inputs import check_output, json_option, one_log, plot_option, takes_model, unit_option
+from ddn.cli.output import absent_columns, note_absent, print_json, print_table, progress, say
 from ddn.wording import counted, exactness
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _NEGLIGIBLE = 1e-6
     "[default: each value of a hidden variable, but one that it starts in at least two times in three]",
 )
 @click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="How many of each thing to show.")
-@click.option("-o", "--output", metavar="FILE", help="Draw the beliefs' timeline, as .svg, .png or .pdf.")
+@plot_option(help="Draw the beliefs' timeline (.svg, .png or .pdf).")
 @json_option
 def diagnose(
     network: ddn.DynamicDecisionNetwork,
@@ -41,20 +41,20 @@ def diagnose(
     unit: str | None,
     faults: tuple[str, ...],
     top: int,
-    output: str | None,
+    plot: str | None,
     as_json: bool,
 ) -> None:
     """Rank the faults that MODEL may have after LOG, and say since when each has held.
 
     Also shows the most likely history, and the readings that the model least expected.
     """
-    check_output(output, log)
+    check_output(plot, log)
     rows = one_log(network, log, unit)
     assert rows is not None
     with progress("diagnosing") as show:
         result = ddn.diagnose(network, rows, faults or None, top=top, progress=show)
-    if output:
-        ddn.draw_timeline(result).save(output)
+    if plot:
+        ddn.draw_timeline(result).save(plot)
     if as_json:
         print_json(_facts(result))
         return
@@ -66,8 +66,8 @@ def diagnose(
     say()
     note_absent(rows)
     say(f"Filter: {result.method}. The answers are {exactness(result.exact)}.")
-    if output:
-        say(f"Wrote {output}")
+    if plot:
+        say(f"Wrote {plot}")
 
 
 def _facts(result: Diagnosis) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _facts(result: Diagnosis) -> dict[str, Any]:
         "log_likelihood": result.smoothed.log_likelihood,
         "method": result.method,
         "exact": result.exact,
-        "absent_columns": result.smoothed.log.absent,
+        **absent_columns(result.smoothed.log),
     }
 
 

@@ -9,7 +9,19 @@ from typing import Any
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, one_log, takes_model, unit_option
+from ddn.checks import check_seconds
+from ddn.cli.inputs import (
+    agent_after,
+    belief_after,
+    check_output,
+    chosen_policy,
+    horizon_option,
+    one_log,
+    policy_option,
+    takes_model,
+    time_option,
+    unit_option,
+)
 from ddn.cli.output import progress
 from ddn.errors import DDNError
 
@@ -32,8 +44,8 @@ _KINDS = {
 @click.argument("log", required=False)
 @click.option("-o", "--output", required=True, metavar="FILE", help="An .svg, .png or .pdf file, or .dot for a graph.")
 @click.option("--kind", type=click.Choice(list(_KINDS)), default="network", help="What to draw; see above.")
-@click.option("--policy", metavar="NAME_OR_FILE", help="A file from `ddn solve -o`, or qmdp or myopic.")
-@click.option("--horizon", type=click.IntRange(1), help="Draw exact lookahead over this many decisions.")
+@policy_option(help="A file from `ddn solve -o`, or qmdp or myopic.")
+@horizon_option(help="Draw exact lookahead over this many decisions.")
 @click.option("--steps", type=click.IntRange(1), help="network: unroll over this many decisions.")
 @click.option("--beliefs", is_flag=True, default=None, help="network: show the beliefs as bars. A LOG implies this.")
 @click.option("--information/--no-information", default=None, help="network: draw the arcs into decisions.")
@@ -41,12 +53,7 @@ _KINDS = {
 @click.option("--width", type=click.IntRange(1), help="plan: show this many actions or readings at a node.")
 @click.option("--nodes", type=click.IntRange(1), help="policy: show at most this many nodes.")
 @click.option("--method", metavar="NAME", help="convergence: solve by this method.")
-@click.option(
-    "--time",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    help="convergence: solve for at most this long.",
-)
+@time_option(help="convergence: solve for at most this long.")
 @unit_option
 def draw(network: ddn.DynamicDecisionNetwork, output: str, kind: str, **options: Any) -> None:
     """Draw MODEL, as it stands after LOG if one is given.
@@ -82,16 +89,11 @@ def _picture(
     beliefs: bool = False,
     **looks: Any,
 ) -> Any:
-    history, belief = one_log(network, log, unit), None
-    planner = chosen_policy(network, policy, horizon, None)
+    history = one_log(network, log, unit)
+    planner = chosen_policy(network, policy, horizon)
     if kind == "plan":
-        agent = ddn.Agent(network, planner)
-        if history is not None:
-            agent.follow(history)
-        return ddn.draw_plan(agent.decide(), **looks)
-    if history is not None or beliefs:
-        tracker = ddn.Filter(network)
-        belief = tracker.start() if history is None else tracker.run(history).belief
+        return ddn.draw_plan(agent_after(network, history, planner).decide(), **looks)
+    belief = ddn.Filter(network).start() if beliefs and history is None else belief_after(network, history)
     if kind == "network":
         return ddn.draw(network, belief=belief, **looks)
     return getattr(ddn, f"draw_{kind}")(network, planner, belief=belief, **looks)
@@ -100,6 +102,7 @@ def _picture(
 def _convergence(
     network: ddn.DynamicDecisionNetwork, policy: str | None = None, method: str = "auto", time: float | None = None
 ) -> Any:
+    check_seconds(time)
     if policy is not None:
         return ddn.draw_convergence(ddn.load_policy(network, policy))
     if network.compile().hidden:

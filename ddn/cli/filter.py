@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ddn
-from ddn.cli.inputs import json_option, logs_in, takes_model, unit_option
-from ddn.cli.output import belief_columns, note_absent, number, print_belief, print_table, progress, say
+from ddn.cli.inputs import json_option, logs_in, seed_option, takes_model, unit_option, worker_options
+from ddn.cli.output import absent_columns, belief_columns, note_absent, number, print_belief, print_table, progress, say
 from ddn.errors import located
 from ddn.wording import counted, exactness
 
@@ -37,10 +37,9 @@ _ROWS_A_TABLE = 20_000
     help="By default, exact whenever that is affordable. `clusters` is Boyen-Koller.",
 )
 @click.option("--particles", type=int, metavar="N", help="Use the particle filter, with this many.")
-@click.option("--seed", type=int, default=0, show_default=True, help="The particle filter's seed.")
+@seed_option(help="The particle filter's seed.")
 @click.option("--show", multiple=True, metavar="NAME", help="Show only these variables; * matches anything.")
-@click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
-@click.option("--scheduler", metavar="ADDRESS", help="Filter the units on this Dask cluster.")
+@worker_options
 @json_option
 def filter_log(
     network: ddn.DynamicDecisionNetwork,
@@ -133,7 +132,7 @@ def _steps(result: FilteredLog, rows: slice) -> list[int | str]:
 
 def _print_json(results: list[FilteredLog], names: list[str], facts: dict[str, Any]) -> Iterator[int]:
     """Likewise written a piece at a time."""
-    summary = json.dumps({**facts, "absent_columns": list(results[0].log.absent)})
+    summary = json.dumps(facts | absent_columns(results[0].log))
     click.echo(summary[:-1] + ', "steps": [', nl=False)
     for number_of_piece, piece in enumerate(piece for result in results for piece in _pieces(result, names)):
         click.echo(", " * (number_of_piece > 0) + json.dumps(piece)[1:-1], nl=False)

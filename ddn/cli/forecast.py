@@ -8,8 +8,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.cli.inputs import (
+    belief_after,
+    check_output,
+    chosen_policy,
+    episodes_option,
+    json_option,
+    one_log,
+    plot_option,
+    policy_option,
+    seed_option,
+    takes_model,
+    unit_option,
+    worker_options,
+)
+from ddn.cli.output import absent_columns, note_absent, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
     from ddn.analysis.forecasting import Forecast
@@ -29,13 +42,12 @@ MOST_ROWS = 12
     help="Such as bearing=failed, bearing=worn,failed or working=..47. Repeat it for conditions that hold together.",
 )
 @click.option("--steps", type=click.IntRange(0), help="How far to list.  [default: until it is 90% likely, 20 to 200]")
-@click.option("--policy", metavar="NAME_OR_FILE", help="Decide as in `ddn run`.  [default: the default decisions]")
+@policy_option(help="Decide as in `ddn run`.  [default: the default decisions]")
 @click.option("--predict", multiple=True, metavar="VARIABLE", help="Show this state, count or sensor. Repeatable.")
-@click.option("--episodes", type=click.IntRange(2), help="Where it is simulated.  [default: by the model's size]")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option("--plot", metavar="FILE", help="Draw the forecast (.svg, .png or .pdf).")
-@click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run the episodes on this Dask cluster.")
+@episodes_option(help="Where it is simulated.  [default: by the model's size]")
+@seed_option()
+@plot_option()
+@worker_options
 @unit_option
 @json_option
 def forecast(
@@ -53,8 +65,8 @@ def forecast(
     check_output(plot, log, policy)
     history = one_log(network, log, unit)
     with progress("forecasting") as show:
-        belief = None if history is None else ddn.Filter(network).run(history).belief
-        chosen = chosen_policy(network, policy, None, None)
+        belief = belief_after(network, history)
+        chosen = chosen_policy(network, policy)
         result = ddn.forecast(network, event, belief, policy=chosen, predict=predict or None, progress=show, **options)
         if plot:
             ddn.draw_forecast(result).save(plot)
@@ -62,7 +74,8 @@ def forecast(
         print_json(
             {each.name: getattr(result, each.name) for each in fields(result)}
             | {"predictions": {name: _as_json(each) for name, each in result.predictions.items()}}
-            | {"steps": result.steps, "absent_columns": [] if history is None else list(history.absent)}
+            | {"steps": result.steps}
+            | absent_columns(history)
         )
         return
     headline, *details, accuracy = result.summary()
@@ -73,8 +86,7 @@ def forecast(
     _print_steps(result, list(result.predictions.values())[: None if predict else 1])
     say()
     say(accuracy)
-    if history is not None:
-        note_absent(history)
+    note_absent(history)
 
 
 def _as_json(prediction: Prediction) -> dict[str, Any]:

@@ -17,6 +17,27 @@ Command = Callable[..., None]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
+# Each of these is called to make the option. A command gives its own `help` where the meaning needs it.
+policy_option = functools.partial(
+    click.option, "--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or a name such as qmdp."
+)
+horizon_option = functools.partial(
+    click.option, "--horizon", type=click.IntRange(1), help="Be exact for this many decisions, and count nothing after."
+)
+time_option = functools.partial(
+    click.option, "--time", type=float, metavar="SECONDS", help="Search this long, in place of a fixed amount of work."
+)
+seed_option = functools.partial(
+    click.option,
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="The same seed gives the same luck.",
+)
+episodes_option = functools.partial(click.option, "--episodes", type=click.IntRange(2))
+plot_option = functools.partial(click.option, "--plot", metavar="FILE", help="Draw the answer (.svg, .png or .pdf).")
+
 _READING = "ddn.reading"
 
 
@@ -51,6 +72,15 @@ def unit_option(command: Command) -> Command:
     """For a command that takes a log: `--unit`, and the `order_options`."""
     unit = click.option("--unit", metavar="NAME", help="Use this unit of a log that has a `unit` column.")
     return unit(order_options(command))
+
+
+def worker_options(command: Command) -> Command:
+    """Adds `--workers` and `--scheduler`."""
+    workers = click.option(
+        "--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core."
+    )
+    scheduler = click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
+    return workers(scheduler(command))
 
 
 def takes_model(command: Command) -> Command:
@@ -117,8 +147,22 @@ def one_log(network: ddn.DynamicDecisionNetwork, name: str | None, unit: str | N
     return logs[0]
 
 
+def belief_after(network: ddn.DynamicDecisionNetwork, log: ddn.Log | None) -> ddn.Belief | None:
+    """None, which the API takes for the start, if there is no log."""
+    return None if log is None else ddn.Filter(network).run(log).belief
+
+
+def agent_after(network: ddn.DynamicDecisionNetwork, log: ddn.Log | None, policy: Any) -> ddn.Agent:
+    from ddn.planning.choosing import planner_for
+
+    agent = ddn.Agent(network, None if policy is None else planner_for(network.compile(), policy))
+    if log is not None:
+        agent.follow(log)
+    return agent
+
+
 def chosen_policy(
-    network: ddn.DynamicDecisionNetwork, name: str | None, horizon: int | None, time: float | None
+    network: ddn.DynamicDecisionNetwork, name: str | None, horizon: int | None = None, time: float | None = None
 ) -> Any:
     """The policy that `--policy`, `--horizon` or `--time` asks for; None if none does."""
     from ddn.planning.choosing import NAMED_POLICIES, default_planner, policy_for

@@ -13,7 +13,9 @@ import click
 
 import ddn
 from ddn.errors import listed
-from ddn.wording import significant
+from ddn.wording import counted, rounded, significant
+
+_MOST_LINES = 8
 
 
 def printable(text: str) -> str:
@@ -29,6 +31,17 @@ def number(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return "unknown"
     return significant(value, 6)
+
+
+def with_error(value: float | None, error: float | None = None) -> str:
+    return "" if value is None else rounded(value) + (f" ± {rounded(error, 2)}" if error and error > 1e-9 else "")
+
+
+def print_some(lines: list[str], noun: str) -> None:
+    for line in lines[:_MOST_LINES]:
+        say(f"  {line}")
+    if lines[_MOST_LINES:]:
+        say(f"  and {counted(len(lines) - _MOST_LINES, noun)}, which --json lists")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> None:
@@ -71,8 +84,15 @@ def print_belief(belief: Mapping[str, Mapping[str, float]]) -> None:
         say(f"  {name:{width}}  {likeliest(chances)}")
 
 
-def note_absent(log: ddn.Log) -> None:
+def absent_columns(log: ddn.Log | None) -> dict[str, list[str]]:
+    """What `note_absent` says, for JSON."""
+    return {"absent_columns": [] if log is None else list(log.absent)}
+
+
+def note_absent(log: ddn.Log | None) -> None:
     """Name the columns that a log lacks, like copies together, and any that look like evidence but are not."""
+    if log is None:
+        return
     model, alike = log.model, dict[tuple[str, str], list[str]]()
     for name in log.absent:
         outcome = f"taken as {model.defaults[name]}" if name in model.defaults else "not read"

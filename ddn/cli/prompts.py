@@ -13,7 +13,7 @@ import click
 import ddn
 from ddn.cli.output import print_belief, printable, progress, say
 from ddn.errors import DDNError, listed, unknown
-from ddn.wording import exactness
+from ddn.wording import exactness, rounded
 
 if TYPE_CHECKING:
     from ddn.model.variables import Variable
@@ -51,7 +51,6 @@ def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     from ddn.analysis.standing import delay_cost
     from ddn.analysis.suspects import Suspects, fault_words
     from ddn.analysis.wording import action_words
-    from ddn.wording import rounded
 
     belief = agent.belief
     say()

@@ -7,8 +7,18 @@ from typing import Any
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import print_json, progress, say
+from ddn.cli.inputs import (
+    check_output,
+    chosen_policy,
+    episodes_option,
+    json_option,
+    one_log,
+    policy_option,
+    seed_option,
+    takes_model,
+    unit_option,
+)
+from ddn.cli.output import absent_columns, print_json, progress, say
 
 
 @click.command(short_help="Write one page for a manager.")
@@ -21,10 +31,10 @@ from ddn.cli.output import print_json, progress, say
     metavar="VARIABLE=VALUE",
     help="What to forecast, as in `ddn forecast`.  [default: the costliest failure]",
 )
-@click.option("--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or a name such as qmdp.")
+@policy_option()
 @click.option("--title", metavar="TEXT", help="The page's heading.  [default: the model's name]")
-@click.option("--episodes", type=click.IntRange(2), help="For each simulated figure.  [default: by the model's size]")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@episodes_option(help="For each simulated figure.  [default: by the model's size]")
+@seed_option()
 @unit_option
 @json_option
 def report(
@@ -44,13 +54,13 @@ def report(
     check_output(output, log, policy)
     history = one_log(network, log, unit)
     with progress("planning") as show:
-        planner = chosen_policy(network, policy, None, None)
+        planner = chosen_policy(network, policy)
         page = ddn.report(
             network, history, event=event or None, policy=planner, progress=lambda part: show(None, part), **options
         )
         page.save(output)
     if as_json:
-        print_json({"output": output, "left_out": page.left_out})
+        print_json({"output": output, "left_out": page.left_out} | absent_columns(history))
         return
     say(f"Wrote {output}")
     for section, reason in page.left_out.items():

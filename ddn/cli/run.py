@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, one_log, order_options, takes_model
+from ddn.cli.inputs import (
+    check_output,
+    chosen_policy,
+    horizon_option,
+    json_option,
+    one_log,
+    order_options,
+    policy_option,
+    seed_option,
+    takes_model,
+    time_option,
+    worker_options,
+)
 from ddn.cli.live import run_live
 from ddn.cli.output import number, print_json, print_table, progress, say
 from ddn.cli.trace import print_trace
@@ -25,20 +37,17 @@ _ONLY_LIVE = ("journal", "history", "order", "check_order")
 @takes_model
 @click.option("--steps", type=click.IntRange(1), help="Decisions an episode.  [default: the horizon, or 20]")
 @click.option("--episodes", type=click.IntRange(1), default=1, show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option(
-    "--policy",
-    metavar="NAME_OR_FILE",
+@seed_option()
+@policy_option(
     help="lookahead (the default), search, decomposition, tree_search, qmdp, myopic, default, random, "
-    "or a file from `ddn solve -o`.",
+    "or a file from `ddn solve -o`."
 )
-@click.option("--horizon", type=click.IntRange(1), help="Decide by exact lookahead over this many decisions.")
-@click.option("--time", type=float, metavar="SECONDS", help="Search this long before every decision.")
+@horizon_option(help="Decide by exact lookahead over this many decisions.")
+@time_option(help="Search this long before every decision.")
 @click.option(
     "-o", "--log", "log_path", metavar="FILE", help="Write the episodes as a CSV log that `ddn filter` reads."
 )
-@click.option("--workers", type=int, default=1, show_default=True, help="Processes to use; -1 is one on each core.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run the episodes on this Dask cluster.")
+@worker_options
 @click.option("--live", is_flag=True, help="Follow a real machine: prompts on a terminal, JSON lines on a pipe.")
 @click.option(
     "--journal", metavar="FILE", help="With --live, the log to keep and resume from.  [default: NAME.journal.csv]"

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ddn
-from ddn.cli.explain import horizon_option, plot_option
-from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
-from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.cli.inputs import check_output, horizon_option, json_option, one_log, plot_option, takes_model, unit_option
+from ddn.cli.output import absent_columns, note_absent, print_json, print_table, progress, say
 from ddn.errors import DDNError
+from ddn.wording import rounded, significant
 
 if TYPE_CHECKING:
     from ddn.analysis.sensitivity import Sweep, Tornado
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     help="Vary only this parameter; may be repeated. On its own it is swept, and may list values: NAME=1,2,5.",
 )
 @click.option("--spread", default=0.5, show_default=True, help="With no range, go this share of the value either way.")
-@horizon_option
-@plot_option
+@horizon_option()
+@plot_option()
 @unit_option
 @json_option
 def sensitivity(
@@ -63,7 +63,9 @@ def sensitivity(
     skipped = getattr(answer, "skipped", {})
     if as_json:
         plain = {key: getattr(answer, key) for key in ("action", "value", "exact", "method")}
-        print_json(plain | {"parameters": [_as_json(each) for each in sweeps], "skipped": skipped})
+        print_json(
+            plain | {"parameters": [_as_json(each) for each in sweeps], "skipped": skipped} | absent_columns(history)
+        )
         return
     say(f"Do: {answer.describe(answer.action)}", bold=True)
     flips = [line for each in sweeps for line in each.flips_in_words()]
@@ -82,8 +84,7 @@ def sensitivity(
         say(f"{name} was not varied: {reason}.")
     say()
     say(answer.accuracy)
-    if history is not None:
-        note_absent(history)
+    note_absent(history)
 
 
 def _numbers(name: str, text: str, separator: str) -> list[float]:
@@ -104,8 +105,6 @@ def _as_json(sweep: Sweep) -> dict[str, Any]:
 
 
 def _print_points(sweep: Sweep) -> None:
-    from ddn.wording import rounded
-
     rows = [
         [
             f"{row['setting']:.6g}",
@@ -121,11 +120,9 @@ def _print_points(sweep: Sweep) -> None:
 
 
 def _print_ranges(sweeps: list[Sweep]) -> None:
-    from ddn.wording import rounded
-
     rows = []
     for each in sweeps:
         low, high = each.valid[0], each.valid[-1]
         values = (low.alternatives[0].value, high.alternatives[0].value, each.swing)
-        rows.append([each.parameter, *map(rounded, (each.base, low.setting, high.setting, *values))])
+        rows.append([each.parameter, *map(significant, (each.base, low.setting, high.setting)), *map(rounded, values)])
     print_table(["parameter", "now", "low", "high", "value at low", "at high", "swing"], rows, right=range(1, 7))

@@ -11,20 +11,15 @@ from contextlib import contextmanager
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, json_option, takes_model
+from ddn.cli.inputs import check_output, horizon_option, json_option, takes_model, time_option
 from ddn.cli.output import number, print_json, progress, say
 
 
 @click.command(short_help="Find a policy, with bounds on the optimum.")
 @takes_model
-@click.option(
-    "--time",
-    type=float,
-    metavar="SECONDS",
-    help="Stop after this long, loading excluded.  [default: a fixed amount of work, about 10 s]",
-)
+@time_option(help="Stop after this long, loading excluded.  [default: a fixed amount of work, about 10 s]")
 @click.option("--precision", type=float, help="Stop when the bounds are this close.")
-@click.option("--horizon", type=click.IntRange(1), help="Plan for this many decisions, and count nothing after.")
+@horizon_option(help="Plan for this many decisions, and count nothing after.")
 @click.option(
     "--method",
     default="auto",

@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING
 import click
 
 import ddn
-from ddn.cli.inputs import check_output, chosen_policy, json_option, logs_in, order_options, takes_model
-from ddn.cli.output import note_absent, print_json, print_table, progress, say
+from ddn.cli.inputs import (
+    check_output,
+    chosen_policy,
+    horizon_option,
+    json_option,
+    logs_in,
+    order_options,
+    policy_option,
+    takes_model,
+    time_option,
+)
+from ddn.cli.output import absent_columns, note_absent, print_json, print_table, progress, say
 from ddn.wording import counted, exactness, without_caveat
 
 if TYPE_CHECKING:
@@ -21,11 +31,9 @@ if TYPE_CHECKING:
 @click.command(short_help="Rank a fleet's units by what delay would cost.")
 @takes_model
 @click.argument("log")
-@click.option(
-    "--policy", metavar="NAME_OR_FILE", help="Follow a file from `ddn solve -o`, or a named one such as qmdp."
-)
-@click.option("--horizon", type=click.IntRange(1), help="Be exact for this many decisions, and count nothing after.")
-@click.option("--time", type=float, metavar="SECONDS", help="Search this long, in place of a fixed amount of work.")
+@policy_option()
+@horizon_option()
+@time_option()
 @click.option("--top", type=click.IntRange(1), default=40, show_default=True, help="Units to show in the table.")
 @click.option("-o", "--output", metavar="FILE", help="Write every unit to this CSV file.")
 @order_options
@@ -56,7 +64,8 @@ def worklist(
     if as_json:
         print_json(
             {"units": [_as_json(item) for item in work.items], "method": work.method, "exact": work.exact}
-            | {"beliefs_exact": work.beliefs_exact, "absent_columns": list(logs[0].absent)}
+            | {"belief_exact": work.beliefs_exact}
+            | absent_columns(logs[0])
         )
         return
     _print_work(network.compile(), work, top)

@@ -1,9 +1,11 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import ddn
+from ddn.analysis.what_if import Flip
 from tests import oracles
 from tests.analysis.starts import key_of, live_start, small_specs
 
@@ -104,3 +106,10 @@ def test_counts_move_in_whole_numbers_and_the_size_of_the_model_is_left_alone():
 def test_bad_input_is_refused(ask, message):
     with pytest.raises(ddn.DDNError, match=message):
         ask(ddn.load("pump"))
+
+
+def test_a_tiny_setting_is_not_shown_as_zero():
+    result = ddn.sweep(ddn.load("pump"), "discount", [0.9], horizon=1)
+    flip = Flip(2.5e-10, result.action, result.action)
+    (line,) = replace(result, parameter="rate", base=1e-10, flips=[flip]).flips_in_words()
+    assert line.startswith("rate goes above 2.5e-10 (now 1e-10)")

@@ -28,7 +28,7 @@ def test_a_long_log_is_printed_in_pieces_with_no_row_lost(monkeypatch):
 
 
 def test_diagnosis():
-    result = answer("diagnose pump pump_log.csv --fault bearing=worn,failed -o timeline.svg")
+    result = answer("diagnose pump pump_log.csv --fault bearing=worn,failed --plot timeline.svg")
     (fault,) = result["faults"]
     assert fault["probability"] == pytest.approx(0.293475, abs=1e-6) and Path("timeline.svg").exists()
     assert sum(each["probability"] for each in fault["onset"]) == pytest.approx(1, abs=1e-5)

@@ -1,0 +1,114 @@
+"""ddn tests"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ddn
+from ddn.cli.inputs import (
+    belief_after,
+    check_output,
+    chosen_policy,
+    horizon_option,
+    json_option,
+    one_log,
+    plot_option,
+    policy_option,
+    takes_model,
+    unit_option,
+)
+from ddn.cli.output import absent_columns, note_absent, print_json, print_some, print_table, progress, say, with_error
+from ddn.errors import listed
+from ddn.wording import counted, rounded
+
+if TYPE_CHECKING:
+    from ddn.analysis.information import ValueOfTests
+
+
+@click.command("tests", short_help="Say which test is worth its cost.")
+@takes_model
+@click.argument("log", required=False)
+@horizon_option()
+@policy_option()
+@click.option("--sensor", "sensors", multiple=True, metavar="NAME", help="Value only this sensor; may be repeated.")
+@plot_option()
+@unit_option
+@json_option
+def value_tests(
+    network: ddn.DynamicDecisionNetwork,
+    log: str | None,
+    horizon: int | None,
+    policy: str | None,
+    sensors: tuple[str, ...],
+    plot: str | None,
+    unit: str | None,
+    as_json: bool,
+) -> None:
+    """Value each sensor and inspection of MODEL in the coming step, after the history in LOG."""
+    check_output(plot, log, policy)
+    history = one_log(network, log, unit)
+    with progress("planning"):
+        belief, planner = belief_after(network, history), chosen_policy(network, policy, horizon)
+        result = ddn.value_of_tests(network, belief, policy=planner, sensors=sensors or None)
+        if plot:
+            ddn.draw_reasons(result).save(plot)
+    if as_json:
+        print_json(_as_json(result) | absent_columns(history))
+        return
+    _print_tests(result)
+    note_absent(history)
+
+
+def _as_json(tests: ValueOfTests) -> dict[str, Any]:
+    return (
+        {"readings": [asdict(each) | {"net": each.net, "verdict": each.verdict} for each in tests.readings]}
+        | {"perfect": [asdict(each) for each in tests.perfect]}
+        | {key: getattr(tests, key) for key in ("perfect_information", "omitted", "exact", "method")}
+    )
+
+
+def _print_tests(tests: ValueOfTests) -> None:
+
+    if worth := [each for each in tests.readings if each.verdict == "worth it"]:
+        say(f"Worth it now: {listed(each.name for each in worth)}", bold=True)
+    elif any(each.ordered_by for each in tests.readings):
+        close = any(each.verdict == "too close to call" for each in tests.readings)
+        say(f"No test is {'clearly ' * close}worth its cost now.", bold=True)
+    else:
+        say("There is no test to order.", bold=True)
+    ordered = {each.sensor for each in tests.readings if each.ordered_by and each.action}
+    if tests.readings:
+        say()
+        rows = [
+            [
+                each.name,
+                "" if each.bits is None else f"{each.bits:.3f}",
+                with_error(each.value),
+                with_error(each.cost),
+                with_error(each.net, each.standard_error),
+                each.verdict,
+                each.against or "",
+            ]
+            for each in tests.readings
+            if each.ordered_by or each.sensor not in ordered  # an inspection's value is already net of the routine one
+        ]
+        print_table(["next reading", "bits", "value", "cost", "net", "verdict", "against"], rows, right=range(1, 5))
+    if any((each.cost or 0) < 0 for each in tests.readings):
+        say("A cost below 0 means that the action would be the better one even with its reading ignored.")
+    orders = Counter(each.ordered_by for each in tests.readings if each.ordered_by and each.action)
+    if shared := [order for order, readings in orders.items() if readings > 1]:
+        say(f"{listed(shared)} brings several readings, so each one's cost is net of what the others add.")
+    if tests.omitted:
+        say(f"{counted(len(tests.omitted), 'other sensor')} not valued; name one with --sensor.")
+    whole, *single = tests.perfect
+    say()
+    say(f"Knowing the whole state now would add {with_error(whole.value, whole.standard_error)}.")
+    if single[1:]:
+        single.sort(key=lambda each: -each.value)
+        print_some([f"{each.variable} alone: {rounded(each.value)}" for each in single], "variable")
+    say()
+    say(tests.accuracy)
