@@ -86,7 +86,7 @@ class Passes:
         """(units, steps + 1)."""
         if not self._soft.size:
             return self.log_totals
-        return self.log_totals + np.reshape(self._log_scales, self.log_totals.shape)
+        return np.asarray(self.log_totals + np.reshape(self._log_scales, self.log_totals.shape))
 
     def marginals(self, ends: Tables) -> Iterator[tuple[Stretch, Floats]]:
         """From the last stretch to the first, (units, steps, its variables' values end to end) in hindsight.
