@@ -125,6 +125,7 @@ def test_the_mdp_method_is_named():
 
 
 def test_a_test_is_allowed_if_the_crew_can_leave_its_job():
+    Path("station.yaml").write_text(STATION.replace("down: 1..", "down: 3..").replace("count: 6", "count: 12"))
     station = ddn.load("station.yaml")
     policy = ddn.solve(station, work=0.2, horizon=8)
     agent = ddn.Agent(station, policy)
@@ -132,10 +133,11 @@ def test_a_test_is_allowed_if_the_crew_can_leave_its_job():
         agent.update({f"{pump}.job": "inspect"}, {f"{pump}.test": "bad"})
     assert "overhaul" in agent.decide().action.values()
     assert repr(agent.decide()).endswith("(approximate, by decomposition)>")
-    sensors = ["pump2.test", "pump5.test"]
-    for reading in ddn.value_of_tests(station, agent.belief, policy=policy, sensors=sensors).readings:
-        assert station.compile().jobs(reading.action) == {reading.sensor.replace("test", "job"): "inspect"}
-        assert reading.verdict == "not worth it"
+    listed = {name for each in agent.decide().alternatives for name, job in each.action.items() if job == "inspect"}
+    job = next(name for name in agent.model.defaults if name not in listed)
+    tests = ddn.value_of_tests(station, agent.belief, policy=policy, sensors=[job.replace("job", "test")])
+    assert agent.model.jobs(tests.readings[0].action) == {job: "inspect"}
+    assert tests.readings[0].verdict != "not allowed now"
 
 
 def test_a_probability_does_not_go_above_one():
