@@ -97,5 +97,5 @@ def _likely_event(model: Model, belief: Belief) -> EventLike:
         if 0 < len(working) < len(chances):
             worst = max(working, key=lambda name: sum(chances[name] @ stage for stage in wear.stages))
             return {worst: wear.values(wear.failed)}
-        return {wear.name: wear.values(wear.failed)}
+        return wear.failure
     raise DDNError("nothing in this model fails for good when left alone; name an event to forecast (--event)")

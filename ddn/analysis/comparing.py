@@ -130,7 +130,7 @@ def _failure(model: Model, stated: EventLike | None) -> tuple[Event | None, list
     """The event to count, and what the rules look after: one variable for each decision, that event's first."""
     wears = wear_in(model)
     if stated is None:
-        event = Event.of(model, {wears[0].name: wears[0].values(wears[0].failed)}) if wears else None
+        event = Event.of(model, wears[0].failure) if wears else None
     else:
         event = Event.of(model, stated)
         states, values = event.as_states()

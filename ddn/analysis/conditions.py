@@ -1,9 +1,11 @@
-"""Reads `VARIABLE=VALUE,VALUE`, the one way in which users name events, failures and faults."""
+"""Reads the names, and the `VARIABLE=VALUE,VALUE`, by which users state events, failures and faults."""
 
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
-from ddn.errors import DDNError
+from ddn.errors import DDNError, unknown
+from ddn.model.factored import Model, State
 from ddn.model.variables import Variable
 
 
@@ -27,3 +29,15 @@ def listed_values(variable: Variable, value: object) -> list[str]:
             raise DDNError(f"give at least one value for {variable.name}")
         return [str(each) for each in (sorted(value, key=str) if isinstance(value, set) else value)]
     return [str(value)] if str(value) in variable.positions else [each.strip() for each in str(value).split(",")]
+
+
+def states_matching(model: Model, pattern: str) -> list[State]:
+    """`*` matches anything, and `turbine.health` means that of every turbine."""
+    found = [
+        each
+        for each in model.states
+        if pattern in (each.name, model.generic(each.name)) or fnmatchcase(each.name, pattern)
+    ]
+    if not found:
+        raise DDNError(unknown("state variable", pattern, (each.name for each in model.states)))
+    return found

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 import numpy as np
 
-from ddn.analysis.conditions import listed_values, stated_pairs
+from ddn.analysis.conditions import listed_values, stated_pairs, states_matching
 from ddn.arrays import Floats
-from ddn.errors import DDNError, unknown
+from ddn.errors import DDNError
 from ddn.inference.belief import Belief
-from ddn.model.factored import Model, State
+from ddn.model.factored import State
 
 Faults = Mapping[str, object] | Sequence[str] | str | None
 # A value is no fault if it is at least this likely at the start.
@@ -61,18 +60,6 @@ def faults_meant(start: Belief, faults: Faults) -> list[tuple[str, tuple[str, ..
     if not found:
         raise DDNError("name at least one fault, or leave the faults out for the default")
     return list(dict.fromkeys(found))
-
-
-def states_matching(model: Model, pattern: str) -> list[State]:
-    """`*` matches anything, and `turbine.health` means that of every turbine."""
-    found = [
-        each
-        for each in model.states
-        if pattern in (each.name, model.generic(each.name)) or fnmatchcase(each.name, pattern)
-    ]
-    if not found:
-        raise DDNError(unknown("state variable", pattern, (each.name for each in model.states)))
-    return found
 
 
 def _values(state: State, stated: object) -> tuple[str, ...]:

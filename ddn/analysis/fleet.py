@@ -18,7 +18,7 @@ from ddn.inference.log import Log
 from ddn.model.factored import Compilable
 from ddn.planning.choosing import planner_for
 from ddn.planning.lookahead import SearchPlanner
-from ddn.planning.planner import FlatPlanner, Planner
+from ddn.planning.planner import NO_ACTION, FlatPlanner, Planner
 from ddn.planning.pomdp.belief_space import Root
 from ddn.planning.solving import Solution
 from ddn.records import Records
@@ -147,7 +147,7 @@ class _Valuer:
         for part in np.array_split(chances, math.ceil(len(chances) / _UNITS_AT_ONCE)):
             values = planner.action_values(states, part, step)
             if not np.isfinite(values).any(axis=1).all():
-                raise DDNError("no action is allowed in every state that is possible; fill in the observed variables")
+                raise DDNError(NO_ACTION)
             for row, best in zip(values.tolist(), planner.best_actions(states, part, step, values), strict=True):
                 cost = None if waiting is None else max(row[best] - row[waiting], 0.0)
                 yield actions.assignment(best), row[best], cost

@@ -23,8 +23,7 @@ def status_of(belief: Belief) -> str:
 
 def default_action(model: Model) -> dict[str, str] | None:
     """None unless every decision has a default."""
-    defaults = {each.name: each.default for each in model.decisions if each.default is not None}
-    return defaults if len(defaults) == len(model.decisions) else None
+    return None if None in model.defaults.values() else model.action_space.named(model.start_options)
 
 
 def delay_cost(model: Model, advice: Advice) -> float | None:

@@ -88,7 +88,7 @@ def filter_log(
 
 
 def _matching(model: Model, patterns: tuple[str, ...]) -> list[str]:
-    from ddn.analysis.faults import states_matching
+    from ddn.analysis.conditions import states_matching
 
     with located("--show"):
         found = {state.name for pattern in patterns for state in states_matching(model, pattern)}

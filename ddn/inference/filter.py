@@ -125,7 +125,7 @@ class Filter:
             result, hindsight = self._look_back_joint(self._engine, log, progress)
         else:
             result, hindsight = self._look_back_by_rows(log, progress)
-        hindsight.write_marginals({name: result.marginal(name) for name in result._uncertain}, not log.has_start)
+        hindsight.write_marginals({name: result.marginal(name) for name in result.uncertain}, not log.has_start)
         return result, hindsight
 
     def run_many(
@@ -151,7 +151,7 @@ class Filter:
             progress(done / rows)
         # What comes back from another process refers to that process's copy of the model.
         return [
-            each if each.log is log else replace(each, log=log, _last=replace(each._last, model=self.model))
+            each if each.log is log else replace(each, log=log, batch=replace(each.batch, model=self.model))
             for log, each in zip(logs, results, strict=True)
         ]
 
@@ -232,7 +232,7 @@ class Filter:
         whole, first, uncertain = log.from_start(), not log.has_start, stepper.tables.uncertain_after(log)
         start = self._prior.batch
         if self.model.observed:
-            start = self._run(log.head(1), None)._last if log.has_start else start
+            start = self._run(log.head(1), None).batch if log.has_start else start
             whole = _with_known(whole, start.known)
         if self._first_refused(whole.rows(slice(1, None)), start) < log.steps:
             self._run(log, None)
@@ -271,8 +271,8 @@ class Filter:
 
         if isinstance(self._engine, Regrouping):
             result = run(note_known)
-            if result.exact and isinstance(result._last, FactoredBeliefs):
-                whole, parts = _with_known(whole, known), self._engine.engine(result._last.unseen)
+            if result.exact and isinstance(result.batch, FactoredBeliefs):
+                whole, parts = _with_known(whole, known), self._engine.engine(result.batch.unseen)
                 assert isinstance(parts, PartsEngine)
                 return result, ExactHindsight(whole, parts.copies(whole))
         rough = RoughHindsight(whole)

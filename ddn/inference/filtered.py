@@ -20,9 +20,9 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]], Records):
 
     log: Log
     row_log_likelihoods: Floats
-    _uncertain: tuple[str, ...]
-    _marginals: Floats  # (rows, the values of `_uncertain` end to end)
-    _last: Beliefs
+    uncertain: tuple[str, ...]  # the variables that the log does not always show
+    _marginals: Floats  # (rows, the values of `uncertain` end to end)
+    batch: Beliefs  # `belief`, as arrays
     smoothed: bool = False
 
     @property
@@ -33,15 +33,15 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]], Records):
     @property
     def exact(self) -> bool:
         """False for an approximate filter, and when blank observed variables made `auto` approximate a step."""
-        return self._last.exact
+        return self.batch.exact
 
     @cached_property
     def belief(self) -> Belief:
-        return Belief(self._last)
+        return Belief(self.batch)
 
     def marginal(self, name: str, rows: slice = slice(None)) -> Floats:
         """(rows, the variable's values)."""
-        size = self._last.variable(name).size
+        size = self.batch.variable(name).size
         if name in self._columns:
             return self._marginals[rows, self._columns[name] : self._columns[name] + size]
         return one_hot(self.log.readings[rows, places_in(self.log.model).readables[name]], size)
@@ -63,7 +63,7 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]], Records):
     def largest_changes(self, most: int) -> Iterator[list[tuple[str, str, float, float]]]:
         """For each row, the values that rose most since the row before: (variable, value, before, after).
         Each variable appears once, and none that rose by less than 0.01. The first row has none."""
-        variables = [self._last.variable(name) for name in self._uncertain]
+        variables = [self.batch.variable(name) for name in self.uncertain]
         labels = [(each.name, value) for each in variables for value in each.values]
         for row, after in enumerate(self._marginals):
             before, found = self._marginals[max(row - 1, 0)], dict[str, tuple[str, str, float, float]]()
@@ -76,8 +76,8 @@ class FilteredLog(Sequence[dict[str, dict[str, float]]], Records):
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        starts = np.cumsum([0, *(self._last.variable(name).size for name in self._uncertain)])
-        return dict(zip(self._uncertain, starts.tolist(), strict=False))
+        starts = np.cumsum([0, *(self.batch.variable(name).size for name in self.uncertain)])
+        return dict(zip(self.uncertain, starts.tolist(), strict=False))
 
     def __len__(self) -> int:
         return len(self.log)

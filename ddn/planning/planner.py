@@ -16,6 +16,7 @@ from ddn.planning.advice import Advice, Alternative, Branch, Plan
 from ddn.simulation.policy import Policy, Situation
 
 MOST_PLAN_NODES = 5000
+NO_ACTION = "no action is allowed in every state that is still possible; fill in the observed variables"
 _TIE = 1e-12
 
 
@@ -76,7 +77,7 @@ class FlatPlanner(ABC):
         states, chances = self.live_states(flat)
         values, uppers = self.action_bounds(states, chances, step)
         if not np.isfinite(values).any():
-            raise DDNError("no action is allowed in every state that is still possible; fill in the observed variables")
+            raise DDNError(NO_ACTION)
         best = int(self.best_actions(states, chances[None], step, values[None])[0])
         ranked = [best, *(k for k in np.argsort(-values, kind="stable").tolist() if k != best and values[k] > -np.inf)]
         alternatives = [

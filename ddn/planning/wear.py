@@ -35,6 +35,11 @@ class Wear:
     stages: tuple[Bools, ...]  # sets of values from some degree of wear on, the widest first
     jobs: tuple[Job, ...]
 
+    @property
+    def failure(self) -> dict[str, list[str]]:
+        """The event that it has failed."""
+        return {self.name: self.values(self.failed)}
+
     def values(self, among: Bools) -> list[str]:
         return [self.states[0].values[position] for position in np.flatnonzero(among).tolist()]
 

@@ -10,8 +10,9 @@ from matplotlib.colors import to_hex
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from ddn.analysis.conditions import states_matching
 from ddn.analysis.diagnosis import Diagnosis
-from ddn.analysis.faults import states_matching, usual_values
+from ddn.analysis.faults import usual_values
 from ddn.arrays import Floats
 from ddn.errors import DDNError
 from ddn.inference.filter import Filter

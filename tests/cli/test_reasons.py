@@ -77,3 +77,12 @@ def test_names_stay_text_in_pictures():
         plot = ddn.draw_reasons(result)
         plot.save("picture.svg")
         assert name in plot.axes.get_title("left")
+
+
+@pytest.mark.parametrize("command", ["decide", "explain", "tests", "sensitivity --vary sample_cost=4", "worklist"])
+def test_json_names_the_columns_that_the_log_lacks(command):
+    Path("log.csv").write_text("maintain,inspect,vibration\nnone,no,raised\n")
+    result = json.loads(output(f"{command} pump log.csv --horizon 1 --json"))
+    expected = ddn.read_log(ddn.load("pump"), "log.csv").absent
+    assert "oil_sample" in expected
+    assert result["absent_columns"] == list(expected)
