@@ -23,7 +23,7 @@ from ddn.cli.output import absent_columns, note_absent, print_json, print_table,
 from ddn.cli.own_policies import own_policies
 
 if TYPE_CHECKING:
-    from ddn.analysis.comparison import Comparison
+    from ddn.analysis.savings.comparison import Comparison
 
 
 @click.command(short_help="Say what the planner saves against the usual rules.")
@@ -66,7 +66,7 @@ def compare(
     **options: Any,
 ) -> None:
     """Simulate policies on MODEL with the same luck, from the start or from the end of LOG."""
-    from ddn.analysis.comparing import STANDARD
+    from ddn.analysis.savings.comparing import STANDARD
 
     check_output(plot, log, *own)
     history, extra = one_log(network, log, unit), own_policies(network, own)

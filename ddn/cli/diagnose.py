@@ -14,7 +14,7 @@ from ddn.cli.output import absent_columns, note_absent, print_json, print_table,
 from ddn.wording import counted, exactness
 
 if TYPE_CHECKING:
-    from ddn.analysis.diagnosis import Diagnosis
+    from ddn.analysis.health.diagnosis import Diagnosis
 
 _LATEST_SPELLS = 6
 _NEGLIGIBLE = 1e-6

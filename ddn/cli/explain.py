@@ -27,7 +27,7 @@ from ddn.errors import listed
 from ddn.wording import counted, rounded
 
 if TYPE_CHECKING:
-    from ddn.analysis.explanation import Explanation
+    from ddn.analysis.reasons.explanation import Explanation
 
 LONGEST_HEADING = 36
 
@@ -76,7 +76,7 @@ def _as_json(explanation: Explanation) -> dict[str, Any]:
 
 
 def _print_explanation(explanation: Explanation) -> None:
-    from ddn.analysis.wording import changes
+    from ddn.analysis.action_words import changes
 
     describe = explanation.describe
     say(f"Do: {describe(explanation.action)}", bold=True)

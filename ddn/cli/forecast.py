@@ -25,8 +25,8 @@ from ddn.cli.inputs import (
 from ddn.cli.output import absent_columns, note_absent, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ddn.analysis.forecasting import Forecast
-    from ddn.analysis.predictions import Prediction
+    from ddn.analysis.forecasts.forecasting import Forecast
+    from ddn.analysis.forecasts.predictions import Prediction
 
 MOST_ROWS = 12
 

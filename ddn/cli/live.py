@@ -92,7 +92,7 @@ def _take(agent: ddn.LiveAgent, line: dict[str, Any]) -> dict[str, str]:
 
 def _answer(agent: ddn.LiveAgent) -> dict[str, Any]:
     """A step is recorded even where no advice can follow it."""
-    from ddn.analysis.standing import status_of
+    from ddn.analysis.operations.standing import status_of
 
     answer = {"step": agent.step, "status": status_of(agent.belief), "belief": dict(agent.belief)}
     answer["belief_exact"] = agent.belief.exact

@@ -16,7 +16,7 @@ from ddn.errors import DDNError, unknown
 
 def own_policies(network: ddn.DynamicDecisionNetwork, sources: Sequence[str]) -> dict[str, Any]:
     """By name. A policy whose name is taken goes by all that was typed."""
-    from ddn.analysis.comparing import STANDARD
+    from ddn.analysis.savings.comparing import STANDARD
 
     policies: dict[str, Any] = {}
     for source in sources:

@@ -23,7 +23,7 @@ _MOST_BELIEF_LINES = 12
 
 
 def converse(agent: ddn.LiveAgent) -> None:
-    from ddn.analysis.standing import RUNNING, status_of
+    from ddn.analysis.operations.standing import RUNNING, status_of
 
     say(f"{agent.model.name}: {f'resuming at step {agent.step} from' if agent.rows else 'new journal'} {agent.journal}")
     for note in agent.notes:
@@ -48,9 +48,9 @@ def converse(agent: ddn.LiveAgent) -> None:
 
 def _show(agent: ddn.LiveAgent) -> dict[str, str]:
     """Returns the advised action, if there is one."""
-    from ddn.analysis.standing import delay_cost
-    from ddn.analysis.suspects import Suspects, fault_words
-    from ddn.analysis.wording import action_words
+    from ddn.analysis.action_words import action_words
+    from ddn.analysis.health.suspects import Suspects, fault_words
+    from ddn.analysis.operations.standing import delay_cost
 
     belief = agent.belief
     say()

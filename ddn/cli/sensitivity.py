@@ -14,7 +14,7 @@ from ddn.errors import DDNError
 from ddn.wording import rounded, significant
 
 if TYPE_CHECKING:
-    from ddn.analysis.sensitivity import Sweep, Tornado
+    from ddn.analysis.reasons.sensitivity import Sweep, Tornado
 
 
 @click.command(short_help="Say whether the advice survives other numbers.")

@@ -26,7 +26,7 @@ from ddn.errors import listed
 from ddn.wording import counted, rounded
 
 if TYPE_CHECKING:
-    from ddn.analysis.information import ValueOfTests
+    from ddn.analysis.reasons.information import ValueOfTests
 
 
 @click.command("tests", short_help="Say which test is worth its cost.")

@@ -24,7 +24,7 @@ from ddn.cli.output import absent_columns, note_absent, print_json, print_table,
 from ddn.wording import counted, exactness, without_caveat
 
 if TYPE_CHECKING:
-    from ddn.analysis.fleet import WorkItem, WorkList
+    from ddn.analysis.operations.fleet import WorkItem, WorkList
     from ddn.model.factored import Model
 
 
@@ -79,9 +79,9 @@ def _as_json(item: WorkItem) -> dict[str, object]:
 
 
 def _print_work(model: Model, work: WorkList, top: int) -> None:
-    from ddn.analysis.standing import RUNNING, default_action
-    from ddn.analysis.suspects import fault_words
-    from ddn.analysis.wording import action_words
+    from ddn.analysis.action_words import action_words
+    from ddn.analysis.health.suspects import fault_words
+    from ddn.analysis.operations.standing import RUNNING, default_action
 
     defaults = default_action(model)
     rows = [

@@ -2,7 +2,7 @@
 
 from matplotlib.ticker import MaxNLocator
 
-from ddn.analysis.comparison import Comparison
+from ddn.analysis.savings.comparison import Comparison
 from ddn.errors import DDNError
 from ddn.render import style
 from ddn.render.labels import plain

@@ -8,8 +8,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ddn.analysis.forecasting import Forecast
-from ddn.analysis.predictions import Prediction
+from ddn.analysis.forecasts.forecasting import Forecast
+from ddn.analysis.forecasts.predictions import Prediction
 from ddn.errors import DDNError
 from ddn.render import style
 from ddn.render.labels import figure, plain

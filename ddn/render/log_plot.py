@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from ddn.analysis.conditions import states_matching
-from ddn.analysis.diagnosis import Diagnosis
-from ddn.analysis.faults import usual_values
+from ddn.analysis.health.diagnosis import Diagnosis
+from ddn.analysis.health.faults import usual_values
 from ddn.arrays import Floats
 from ddn.errors import DDNError
 from ddn.inference.filter import Filter

@@ -8,9 +8,9 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ddn.analysis.explanation import Explanation
-from ddn.analysis.information import ValueOfTests
-from ddn.analysis.sensitivity import Sweep, Tornado
+from ddn.analysis.reasons.explanation import Explanation
+from ddn.analysis.reasons.information import ValueOfTests
+from ddn.analysis.reasons.sensitivity import Sweep, Tornado
 from ddn.errors import DDNError
 from ddn.render import style
 from ddn.render.labels import figure

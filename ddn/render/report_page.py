@@ -8,11 +8,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from ddn.analysis.briefing import Briefing, brief
-from ddn.analysis.comparison import Comparison
 from ddn.analysis.events import EventLike
-from ddn.analysis.explanation import Explanation
-from ddn.analysis.standing import default_action, delay_cost
+from ddn.analysis.operations.briefing import Briefing, brief
+from ddn.analysis.operations.standing import default_action, delay_cost
+from ddn.analysis.reasons.explanation import Explanation
+from ddn.analysis.savings.comparison import Comparison
 from ddn.errors import DDNError, TooLargeError
 from ddn.files import PathLike, replacing
 from ddn.inference.log import Log

@@ -99,7 +99,7 @@ def test_the_pump_after_its_log(pump):
 
 def test_a_plan_too_wide_to_list_is_simulated_and_agrees_with_the_listed_one(pump, monkeypatch):
     exact = ddn.explain(*pump, horizon=4, variables=[])
-    monkeypatch.setattr("ddn.analysis.value_parts._MOST_BELIEFS", 3)
+    monkeypatch.setattr("ddn.analysis.reasons.value_parts._MOST_BELIEFS", 3)
     simulated = ddn.explain(*pump, horizon=4, variables=[])
     assert not simulated.exact
     assert "simulated" in simulated.accuracy

@@ -82,7 +82,7 @@ def test_the_simulated_one_agrees_within_its_errors(seed, monkeypatch):
     _, network, event, belief, _ = random_case(seed)
     exact = ddn.forecast(network, event, belief, steps=3)
     monkeypatch.setattr(default_chain, "MOST_CHAIN_CELLS", 0)
-    monkeypatch.setattr("ddn.analysis.simulated_forecast._LONGEST_SEARCH", 300)
+    monkeypatch.setattr("ddn.analysis.forecasts.simulated_forecast._LONGEST_SEARCH", 300)
     result = ddn.forecast(network, event, belief, steps=3, episodes=4000)
     assert not result.exact and "approximate" in result.summary()[-1]
     assert result.probability_by_step == pytest.approx(exact.probability_by_step, abs=0.032)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ddn
-from ddn.analysis.what_if import Flip
+from ddn.analysis.reasons.what_if import Flip
 from tests import oracles
 from tests.analysis.starts import key_of, live_start, small_specs
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import ddn
-from ddn.analysis.thresholds import Threshold
+from ddn.analysis.reasons.thresholds import Threshold
 from ddn.cli import main
 
 STATION = """\

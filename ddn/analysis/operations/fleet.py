@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ddn.analysis.faults import Fault
-from ddn.analysis.standing import RUNNING, default_action, delay_cost, status_of
-from ddn.analysis.suspects import Suspects, fault_words
+from ddn.analysis.health.faults import Fault
+from ddn.analysis.health.suspects import Suspects, fault_words
+from ddn.analysis.operations.standing import RUNNING, default_action, delay_cost, status_of
 from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, located
 from ddn.inference.belief import Belief

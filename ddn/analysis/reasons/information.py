@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ddn.analysis.adviser import Adviser, flat_choices
-from ddn.analysis.perfect_information import PerfectInformation, perfect_information
-from ddn.analysis.sensor_modes import Mode, modes_of
-from ddn.analysis.wording import changes
+from ddn.analysis.action_words import changes
+from ddn.analysis.reasons.adviser import Adviser, flat_choices
+from ddn.analysis.reasons.perfect_information import PerfectInformation, perfect_information
+from ddn.analysis.reasons.sensor_modes import Mode, modes_of
 from ddn.arrays import Floats, standard_error
 from ddn.errors import DDNError, listed, unknown
 from ddn.inference.belief import BLANK, Belief, places_in

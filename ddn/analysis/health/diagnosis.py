@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ddn.analysis.faults import Fault, Faults, faults_meant
-from ddn.analysis.surprises import Surprise, surprises
+from ddn.analysis.health.faults import Fault, Faults, faults_meant
+from ddn.analysis.health.surprises import Surprise, surprises
 from ddn.arrays import Ints
 from ddn.errors import DDNError, unknown
 from ddn.inference.belief import places_in

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ddn.analysis.comparing import STANDARD, compare
-from ddn.analysis.comparison import Comparison
 from ddn.analysis.events import Event, EventLike
-from ddn.analysis.explanation import Explanation, explain
-from ddn.analysis.faults import Fault
-from ddn.analysis.forecasting import Forecast, forecast
+from ddn.analysis.forecasts.forecasting import Forecast, forecast
+from ddn.analysis.health.faults import Fault
+from ddn.analysis.health.suspects import Suspects
+from ddn.analysis.operations.standing import RUNNING, default_action, status_of
+from ddn.analysis.reasons.explanation import Explanation, explain
 from ddn.analysis.sampling_effort import check_sampling
-from ddn.analysis.standing import RUNNING, default_action, status_of
-from ddn.analysis.suspects import Suspects
+from ddn.analysis.savings.comparing import STANDARD, compare
+from ddn.analysis.savings.comparison import Comparison
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ddn.analysis.adviser import Adviser, flat_choices
+from ddn.analysis.reasons.adviser import Adviser, flat_choices
 from ddn.arrays import Floats, Ints, grouped, standard_error, without_rounding_noise
 from ddn.errors import TooLargeError
 from ddn.model.factored import Model

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ddn.analysis.events import Event, positions_of, true_case
-from ddn.analysis.predictions import Prediction
+from ddn.analysis.forecasts.predictions import Prediction
 from ddn.analysis.sampling_effort import FEWEST_EPISODES, affordable_decisions, episodes_for
 from ddn.analysis.watchers import NEVER, FirstTimes, Tallies
 from ddn.arrays import Bools, Ints

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ddn.analysis.adviser import Adviser
-from ddn.analysis.thresholds import Threshold, thresholds
-from ddn.analysis.value_parts import REMAINDER, ActionValue, exact_parts, simulated_parts
-from ddn.analysis.wording import action_words, change_words
+from ddn.analysis.action_words import action_words, change_words
+from ddn.analysis.reasons.adviser import Adviser
+from ddn.analysis.reasons.thresholds import Threshold, thresholds
+from ddn.analysis.reasons.value_parts import REMAINDER, ActionValue, exact_parts, simulated_parts
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.inference.belief import Belief
 from ddn.model.factored import Compilable, Model

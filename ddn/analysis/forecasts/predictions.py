@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ddn.analysis.default_chain import DefaultChain
 from ddn.analysis.events import Event, Quantities, is_sensor, positions_of
+from ddn.analysis.forecasts.default_chain import DefaultChain
 from ddn.arrays import Floats
 from ddn.inference.belief import Belief
 from ddn.model.factored import Model

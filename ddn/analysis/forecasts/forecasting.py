@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ddn.analysis.default_chain import default_case
 from ddn.analysis.events import Event, EventLike
-from ddn.analysis.first_passage import Passage, exact_passage, quantiles_of
-from ddn.analysis.predictions import Prediction, exact_prediction, variables_to_predict
+from ddn.analysis.forecasts.default_chain import default_case
+from ddn.analysis.forecasts.first_passage import Passage, exact_passage, quantiles_of
+from ddn.analysis.forecasts.predictions import Prediction, exact_prediction, variables_to_predict
+from ddn.analysis.forecasts.simulated_forecast import Sampler
 from ddn.analysis.sampling_effort import MOST_STEPS, check_sampling
-from ddn.analysis.simulated_forecast import Sampler
 from ddn.analysis.watchers import NEVER
 from ddn.arrays import standard_error
 from ddn.checks import check_whole_number

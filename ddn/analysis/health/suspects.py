@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ddn.analysis.faults import Fault, faults_meant
+from ddn.analysis.health.faults import Fault, faults_meant
 from ddn.inference.belief import Belief
 
 _LEAST_CHANCE = 0.005

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import linalg
 
-from ddn.analysis.default_chain import DefaultChain, ForbiddenDefaultError
 from ddn.analysis.events import Event
+from ddn.analysis.forecasts.default_chain import DefaultChain, ForbiddenDefaultError
 from ddn.arrays import Bools, Floats
 from ddn.errors import TooLargeError
 from ddn.inference.belief import Belief

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from ddn.analysis.comparison import Comparison, Score
 from ddn.analysis.events import Event, EventLike
-from ddn.analysis.rule_tuning import Tuner
 from ddn.analysis.sampling_effort import MOST_STEPS, affordable_decisions, check_sampling, episodes_for
+from ddn.analysis.savings.comparison import Comparison, Score
+from ddn.analysis.savings.rule_tuning import Tuner
 from ddn.analysis.watchers import Onsets
 from ddn.checks import check_whole_number
 from ddn.errors import DDNError, TooLargeError, located, unknown

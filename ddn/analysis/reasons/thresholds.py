@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ddn.analysis.adviser import Adviser
-from ddn.analysis.moved_beliefs import MovedBeliefs
+from ddn.analysis.reasons.adviser import Adviser
+from ddn.analysis.reasons.moved_beliefs import MovedBeliefs
 from ddn.arrays import Floats, Ints
 from ddn.planning.planner import FlatPlanner
 

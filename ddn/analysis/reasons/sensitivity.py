@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ddn.analysis.what_if import Flip, Point, WhatIf, point_of
-from ddn.analysis.wording import change_words
+from ddn.analysis.action_words import change_words
+from ddn.analysis.reasons.what_if import Flip, Point, WhatIf, point_of
 from ddn.errors import DDNError, TooLargeError, listed
 from ddn.inference.belief import Belief
 from ddn.inference.engine import Progress

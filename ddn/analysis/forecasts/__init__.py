@@ -1,0 +1,1 @@
+"""How long is it until an event, and what is seen on the way?"""

@@ -1,0 +1,1 @@
+"""Why this action, which test is worth it, and what if the numbers are off?"""

@@ -1,0 +1,1 @@
+"""What does one policy save against the others?"""
