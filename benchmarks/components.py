@@ -5,10 +5,6 @@ scored on seeds that planning never sees, by its paper's own rule. `--baselines`
 planner, to check the scorers against the figures published for those rules.
 """
 
-import os
-
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-
 import argparse
 import functools
 import json
@@ -20,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import ddn
+from benchmarks.harness import DATA
 from ddn.planning.choosing import default_planner
 
 WAIT, INSPECT, REPAIR = range(3)
@@ -253,7 +250,7 @@ def run_scaling():
 def main():
     variants = ["uncorrelated", "uncorrelated-campaign", "correlated", "correlated-campaign"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="?", default=Path(__file__).parents[2] / "shared/data/benchmarks")
+    parser.add_argument("data", type=Path, nargs="?", default=DATA / "benchmarks")
     parser.add_argument("--k", type=int, nargs="*", default=[1, 2, 3, 4, 5], help="settings of kofn_finite")
     parser.add_argument("--n", type=int, nargs="*", default=list(EPISODES), help="sizes of imp_marl_kofn")
     parser.add_argument("--variants", nargs="+", choices=variants, default=variants)

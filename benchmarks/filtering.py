@@ -4,13 +4,10 @@ The chain has n three-state components, each depending on itself and on its neig
 with a binary sensor. Times are process time, the best of several runs.
 """
 
-import os
-
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-
 import argparse
 import importlib.util
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -23,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import ddn
-from benchmarks.harness import in_fresh_process, peak_megabytes
+from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row
 
 VALUES = ["good", "worn", "failed"]
 INITIAL = np.array([0.8, 0.15, 0.05])
@@ -68,11 +65,12 @@ def timed(work, runs):
 
 
 def table(title, *headings):
-    print(f"\n### {title}\n\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|", flush=True)
+    print(f"\n### {title}")
+    print_header(*headings)
 
 
 def row(*cells):
-    print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
+    print_row(*(f"{cell:.3g}" if isinstance(cell, float) else cell for cell in cells))
 
 
 def pyagrum_run(count, readings, row=-1):

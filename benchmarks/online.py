@@ -58,4 +58,4 @@ def score(name, episodes):
 if __name__ == "__main__":
     print_header("model", "episodes", "mean return", "by advantages", "target", "99th percentile of a step (s)")
     for model in TARGETS:
-        score(model, int(sys.argv[1]) if sys.argv[1:] else 50)
+        score(model, int(sys.argv[1]) if sys.argv[1:] else 40)
