@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from ddn.model.factored import State
 from ddn.model.horizons import check_step
 from ddn.model.variables import next_name
 from ddn.planning.advice import Advice, Alternative, Plan
+from ddn.planning.decomposition.backlog import Backlog
 from ddn.planning.decomposition.graph import Graph, Step, distinct_rows
 from ddn.planning.decomposition.joint import FREE, Choices, Prospects, choose_jointly
 from ddn.planning.decomposition.outlook import Outlook
@@ -85,13 +87,17 @@ class DecompositionPlanner:
         """The alternatives are a few near the best action, and doing nothing."""
         check_step(self.model, self.end, belief.step)
         seen = self._see(belief.batch)
-        best = self._best(seen)
+        best, backlog = self._best_and_backlog(seen)
         if best.values[0] == -np.inf:
             raise DDNError(_NO_ACTION.format(belief.step))
         near = np.unique([*self._near(seen, best.actions[0])], axis=0)
-        others = self._best(seen, near[(near != best.actions).any(axis=1)])
+        near = near[(near != best.actions).any(axis=1)]
+        others = self._judge(seen, np.zeros(len(near), np.int64), near)
         actions, scores = np.vstack([best.actions, others.actions]), np.append(best.scores, others.scores)
         values = scores + (best.values[0] - best.scores[0])
+        if backlog:  # forecasts flatter the actions that leave it standing
+            lost = np.maximum(backlog.cost_of_waiting(best.values, others.utilities), 0) * backlog.is_ignored_by(near)
+            values[1:] = np.minimum(values[1:], values[0] - lost)
         alternatives = [
             Alternative(self.model.action_space.named(options), float(value))
             for options, value in sorted(zip(self._options(actions), values, strict=True), key=lambda pair: -pair[1])
@@ -125,11 +131,21 @@ class DecompositionPlanner:
                     if actions[component] == 0 and gains[weakest, 0] > -np.inf:
                         yield np.where(components == weakest, 0, changed)
 
-    def _best(self, seen: _Seen, fixed: Ints | None = None) -> Choices:
-        """With `fixed`, the worth of each of those joint actions to one unit."""
-        copies = 1 if fixed is None else len(fixed)
-        rows, settings = seen.rows.repeat(copies, axis=0), seen.settings.repeat(copies, axis=0)
-        fixed = np.full(rows.shape, FREE) if fixed is None else fixed
+    def _best(self, seen: _Seen) -> Choices:
+        return self._best_and_backlog(seen)[0]
+
+    def _best_and_backlog(self, seen: _Seen) -> tuple[Choices, Backlog | None]:
+        """The backlog is given if it has overruled some unit's choice."""
+        choices = self._judge(seen, np.arange(len(seen.rows)), np.full(seen.rows.shape, FREE))
+        if not (self.outlook.spans and self.system.couplings.is_limit.any()):
+            return choices, None
+        backlog = Backlog(self.outlook, seen.layer, seen.prospects, seen.rows)
+        choices, changed = backlog.begun(choices, partial(self._judge, seen))
+        return choices, backlog if changed.any() else None
+
+    def _judge(self, seen: _Seen, units: Ints, fixed: Ints) -> Choices:
+        """The worth to each of some units of its row of `fixed`; or its best choice, if that is FREE."""
+        rows, settings = seen.rows[units], seen.settings[units]
         return choose_jointly(self.outlook, self.caution, seen.layer, seen.prospects, rows, settings, fixed)
 
     def _options(self, actions: Ints) -> Ints:
