@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import ddn
-from ddn.analysis import default_chain, first_passage
+from ddn.analysis.forecasts import default_chain, first_passage
 from ddn.cli import main
 from tests import oracles
 
