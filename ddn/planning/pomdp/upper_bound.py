@@ -87,7 +87,6 @@ class PointSet:
         if pairs:
             interpolate = _interpolate.sized(pairs * (4 + 3 * self.informed.shape[1] + self.cells / self.count / 2))
             informed, cornered = beliefs @ self.informed, beliefs @ self._corners
-            drops = (self._informed_drops, self._corner_drops[: self.count])
 
             def tighten_rows(rows: slice) -> int:
                 return interpolate(
