@@ -14,6 +14,7 @@ import time
 from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row, public_data
 
 SARSOP_SECONDS, DDN_SECONDS = 30, 15
+LARGEST = "RockSample_11_11.pomdpx"
 # SARSOP's lower and upper bound after 30 s, and its loading time, on one core of an AMD EPYC.
 RECORDED = {
     "hallway.POMDP": (0.992, 1.208, None),
@@ -84,6 +85,9 @@ def main():
     )
     for name in sys.argv[1:] or RECORDED:
         compare(name, sarsop)
+    if not sys.argv[1:]:
+        *_, megabytes = in_fresh_process(with_ddn, LARGEST, None)
+        print(f"\n{LARGEST} with no time limit, which is the default: a peak of {megabytes:.0f} MB.")
 
 
 if __name__ == "__main__":

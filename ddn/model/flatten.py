@@ -193,6 +193,8 @@ def flatten_to_pomdp(model: Model) -> POMDP:
     deciding = sorted({axis for sensor in model.sensors for axis in sensor.reading.parents})
     matrices: dict[tuple[object, ...], Sparse] = {}
     distinct = _Distinct()
+    # Copies share the cells, but not the row indices that are built here and then no longer needed.
+    readings = {sensor.name: replace(sensor.reading) for sensor in model.emitters}
 
     def seen(context: dict[str, int], sensors_read: bool = True) -> Sparse:
         key = (sensors_read, *(context.get(axis) for axis in deciding))
@@ -200,8 +202,8 @@ def flatten_to_pomdp(model: Model) -> POMDP:
             # Before the first decision, sensors that do not read yet all show their last value.
             unread = {} if sensors_read else {sensor.name: sensor.size - 1 for sensor in model.sensors}
             outcomes = _every_state(model, context | unread, next_name(""))
-            for sensor in model.emitters:
-                outcomes = outcomes if sensor.name in unread else outcomes.then(sensor.reading)
+            for name, reading in readings.items():
+                outcomes = outcomes if name in unread else outcomes.then(reading)
             matrices[key] = distinct.shared(outcomes.matrix(mdp.states, axes, percepts))
         return matrices[key]
 

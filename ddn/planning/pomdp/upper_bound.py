@@ -1,5 +1,7 @@
 """The upper bound: the informed bound, pulled down at beliefs whose value has been bounded more tightly."""
 
+from typing import Any
+
 import numpy as np
 
 from ddn.arrays import Floats, Ints
@@ -63,6 +65,10 @@ def _interpolate(
     return work
 
 
+def _index_type(states: int) -> type[np.unsignedinteger[Any]]:
+    return np.uint16 if states <= 2**16 else np.uint32
+
+
 class PointSet:
     """One place's bound. Points are only appended, so a bound can be brought up to date from where it left off."""
 
@@ -71,7 +77,7 @@ class PointSet:
         self._corners = informed.max(axis=0)
         self.count = 0
         self._starts = np.zeros(1, np.int64)
-        self._states, self._chances = np.empty(0, np.uint32), np.empty(0)
+        self._states, self._chances = np.empty(0, _index_type(len(self._corners))), np.empty(0)
         self._informed_drops, self._corner_drops = np.empty((0, len(informed))), np.empty(0)
 
     @property
