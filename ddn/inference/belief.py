@@ -270,4 +270,6 @@ def likeliest(chances: Mapping[str, float], most: int = 4, digits: int = 3) -> s
     if len(values) == 1:
         return values[0]
     shown = values if len(values) <= most else sorted(values, key=lambda value: -chances[value])[:most]
-    return ", ".join(f"{value} {chances[value]:.{digits}f}" for value in shown) + (", ..." if shown != values else "")
+    gap = ": " if all(value[-1:].isdigit() and not value[:1].isalpha() for value in values) else " "  # not "2 0.19"
+    words = ", ".join(f"{value}{gap}{chances[value]:.{digits}f}" for value in shown)
+    return words + (", ..." if shown != values else "")

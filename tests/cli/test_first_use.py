@@ -171,3 +171,8 @@ def test_a_data_frame_with_blanks_is_a_log(dtype):
         ("repair", {}),
     ]
     assert repr(log) == "<Log for 'pump': 2 steps>"
+
+
+def test_a_count_is_set_apart_from_its_chance():
+    printed = invoke("forecast station.yaml --event down=2.. --steps 1").stdout
+    assert f"0: {0.95**6:.2f}, 1: {6 * 0.05 * 0.95**5:.2f}" in printed
