@@ -57,7 +57,7 @@ class PointBasedSolver:
         self.lower = LowerBound(space, *blind_vectors(space), self.effort)
         self.tree = SearchTree(self.lower, self.upper)
         self._sampler = Sampler(self.lower, self.upper, np.random.default_rng(0))
-        self._rounds = 0
+        self._rounds, self._widest_gap = 0, 0.0
         self._rises = [(0.0, 0.0)]  # (work, all that the lower bound had risen by then)
         self._depth = space.end or int(min(2.5 / max(1 - space.discount, 1e-9), _DEEPEST_RUN)) + 1
         self._runs, self._trials = _Job(self._back_up_runs, 0.2), _Job(self._search, 0.6)
@@ -101,15 +101,16 @@ class PointBasedSolver:
         chances = np.array([root.chance for root in roots])
         lows, highs = self.bounds(roots)
         low, high = float(chances @ lows), float(chances @ highs)
-        first_gap = high - low
+        # The widest gap ever met sets the scale, or a belief whose value is zero would never count as solved.
+        widest = self._widest_gap = max(self._widest_gap, high - low)
         while True:
             if report:
                 report(low, high)
-            scale = max(abs(low), abs(high), 1e-3 * first_gap)
+            scale = max(abs(low), abs(high), 1e-3 * widest)
             target = precision or scale * (1e-5 if self.space.end is None else 1e-9)
             # A pause in the rise means little while much of the gap is still open.
-            patient = self.effort.spent * first_gap <= _PATIENCE * (high - low)
-            settled = not prove and not patient and self._recent_rise() < 1e-4 * first_gap
+            patient = self.effort.spent * widest <= _PATIENCE * (high - low)
+            settled = not prove and not patient and self._recent_rise() < 1e-4 * widest
             if reason := self._reason(high - low <= target, settled):
                 return reason
             self.lower.least_gain = target * max(1 - self.space.discount, 1 / self._depth) / 20
