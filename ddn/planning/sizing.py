@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+import numpy as np
+
 from ddn.errors import TooLargeError
 from ddn.model.factored import Model
 from ddn.model.flatten import MOST_ENTRIES
@@ -18,6 +20,7 @@ FLAT_POMDP_SIZE = 10_000
 FLAT_MDP_SIZE = 2_000_000
 # Actions often share a matrix, so flattening can succeed after visiting more entries than it may keep.
 _MOST_VISITED = 4 * MOST_ENTRIES
+_MOST_LISTED_ACTIONS = 1000  # flattening visits the forbidden ones too
 
 
 def by_best_method(model: Model, flat: Callable[[], T], decomposed: Callable[[], T], searched: Callable[[], T]) -> T:
@@ -44,12 +47,22 @@ def by_best_method(model: Model, flat: Callable[[], T], decomposed: Callable[[],
 
 def _is_better_apart(model: Model) -> bool:
     size = model.state_space.size * model.action_space.size
-    if size <= FLAT_POMDP_SIZE if model.hidden else size <= FLAT_MDP_SIZE and _flat_entries(model) <= MOST_ENTRIES / 4:
+    fits = size <= FLAT_MDP_SIZE and _flat_entries(model) <= MOST_ENTRIES / 4
+    if fits and (not model.hidden or model.state_space.size * _open_actions(model) <= FLAT_POMDP_SIZE):
         return False
     with suppress(TooLargeError):
         parts = sum(bool(each.states and each.decisions) for each in structure_of(model).components)
         return parts > 2 or (parts == 2 and size > FLAT_MDP_SIZE / 10)
     return False
+
+
+def _open_actions(model: Model) -> int:
+    """The joint actions that some phase allows, whatever is observed. A limit on jobs leaves few."""
+    actions = model.action_space
+    if not model.forbidden or actions.size > _MOST_LISTED_ACTIONS:
+        return actions.size
+    options, unseen = actions.split(np.arange(actions.size)), np.full((actions.size, len(model.observed)), -1)
+    return max(int(np.count_nonzero(~model.forbids(unseen, options, step))) for step in model.phase_starts)
 
 
 def _flat_entries(model: Model) -> int:
