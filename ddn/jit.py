@@ -17,11 +17,13 @@ class Kernel(Generic[P, R]):
     It may call only its `helpers`, which must be in its own file, since only a change there renews numba's cache.
 
     `work` is roughly the number of inner iterations. Small jobs are interpreted, so they never wait for
-    numba to load or compile. There is no fast-math, so both ways give the same numbers.
+    numba to load or compile. Both ways give the same numbers, unless `reorder` lets sums be vectorised.
     """
 
-    def __init__(self, function: Callable[P, R], helpers: Sequence[Callable[..., object]] = ()) -> None:
-        self._function, self._helpers = function, helpers
+    def __init__(
+        self, function: Callable[P, R], helpers: Sequence[Callable[..., object]] = (), *, reorder: bool = False
+    ) -> None:
+        self._function, self._helpers, self._reorder = function, helpers, reorder
         self._work = 0.0
 
     def sized(self, work: float) -> Callable[P, R]:
@@ -35,10 +37,11 @@ class Kernel(Generic[P, R]):
         for helper in self._helpers:
             _register(helper)
         compiled: Callable[P, R]
+        options = {"nogil": True, "error_model": "numpy", "fastmath": self._reorder and {"reassoc", "contract"}}
         try:
-            compiled = numba.njit(self._function, cache=True, nogil=True, error_model="numpy")
+            compiled = numba.njit(self._function, cache=True, **options)
         except RuntimeError:  # a read-only install with no writable cache folder
-            compiled = numba.njit(self._function, nogil=True, error_model="numpy")
+            compiled = numba.njit(self._function, **options)
         return compiled
 
 
