@@ -21,6 +21,8 @@ def check_sampling(episodes: int | None, seed: int) -> None:
 
 def affordable_decisions(model: Model, policy: Policy) -> int:
     """About how many simulated decisions take a few seconds."""
+    if getattr(policy, "costly", False):
+        return 0
     size = len(model.states) + 2
     if getattr(policy, "uses_beliefs", True):
         size += _belief_cells(model) // 40

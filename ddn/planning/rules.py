@@ -68,7 +68,7 @@ class RulePolicy:
     def choose(self, situation: Situation) -> Ints:
         wishes = [self._wishes(number, situation) for number in range(len(self.rules))]
         urgency, columns, options = (np.hstack(part) for part in zip(*wishes, strict=True))
-        chosen = _granted(situation, urgency, columns, options)
+        chosen = granted(situation, urgency, columns, options)
         done = np.take_along_axis(chosen, columns, axis=1) == options
         ends = np.cumsum([len(rule.wear.states) for rule in self.rules])
         for number, served in enumerate(np.split(done & (urgency > 0), ends[:-1], axis=1)):
@@ -105,7 +105,7 @@ def _overdue_key(number: int) -> str:
     return f"steps overdue {number}"
 
 
-def _granted(situation: Situation, urgency: Floats, columns: Ints, options: Ints) -> Ints:
+def granted(situation: Situation, urgency: Floats, columns: Ints, options: Ints) -> Ints:
     """The defaults with as many of the wishes as the model allows, the most urgent first."""
     model: Model = situation.model
     seen, usual = situation.readings[:, : len(model.observed)], np.array(model.start_options, np.int32)

@@ -28,10 +28,11 @@ class Situation:
 
 @runtime_checkable
 class Policy(Protocol):
-    """Anything with `choose`. Three optional attributes tell the simulator more:
+    """Anything with `choose`. Optional attributes tell the simulator more:
 
     - `uses_beliefs = False` spares it the filtering;
     - `batched = False` says that episodes cost no less together, so even a few are shared among the workers;
+    - `costly = True` says that each choice is slow or paid for, so analyses default to their fewest episodes;
     - `learns = True` says that what it chooses depends on its earlier calls, other than through `memory`.
       Each block of episodes then starts from its own copy, so the result does not depend on the workers.
     """

@@ -86,6 +86,13 @@ def run_episodes(
     return Simulation(steps, seed, by_utility, np.concatenate(lengths), kept, job.first_step, watched if watch else ())
 
 
+def luck(world: World, episodes: range, moment: int, seed: int) -> Floats:
+    """(draws, episodes) uniforms. Each moment has one stream, in which every episode has a fixed stretch."""
+    stream = np.random.PCG64([_WORLD, moment, seed])
+    stream.advance(episodes.start * world.draws)
+    return np.random.Generator(stream).random((len(episodes), world.draws)).T
+
+
 class _Done(NamedTuple):
     utilities: Floats  # (episodes, utilities), discounted
     lengths: Ints
@@ -190,10 +197,7 @@ class _Block:
         return _Done(self.utilities, self.lengths, histories, watched)
 
     def _uniforms(self, moment: int) -> Floats:
-        """(draws, running episodes). Each moment has one stream, in which every episode has a fixed stretch."""
-        draws, stream = self.job.world.draws, np.random.PCG64([_WORLD, moment, self.job.seed])
-        stream.advance(self.numbers.start * draws)
-        return np.random.Generator(stream).random((len(self.numbers), draws)).T[:, self.running]
+        return luck(self.job.world, self.numbers, moment, self.job.seed)[:, self.running]
 
     def _arrive(self, states: Ints, rows: Log, paid: Floats, elapsed: int) -> None:
         model, self.states, self.readings = self.model, states, rows.readings

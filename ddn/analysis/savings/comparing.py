@@ -58,7 +58,7 @@ def compare(
     # Bad workers or a bad scheduler are refused here, so as not to pass for a rival's fault.
     list(spread(str, [], workers=workers, scheduler=scheduler))
     belief = None if belief is None else going_on(model, belief)
-    steps, uncovered = _length(model, 0 if belief is None else belief.step, steps)
+    steps, uncovered = episode_length(model, 0 if belief is None else belief.step, steps)
     event, wears = _failure(model, failure)
     entrants, tuner = _labelled(policies, extra), Tuner(model, wears, belief, steps, seed, workers, scheduler)
     first, left_out = next(iter(entrants)), {}
@@ -114,7 +114,7 @@ def compare(
     return Comparison(scores, left_out, counted, steps, episodes, seed, model.discount, uncovered)
 
 
-def _length(model: Model, now: int, steps: int | None) -> tuple[int, float]:
+def episode_length(model: Model, now: int, steps: int | None) -> tuple[int, float]:
     """The steps to simulate, and the share of the discounted future that they leave out."""
     left, discount = math.inf if model.horizon is None else model.horizon - now, model.discount
     if steps is None and model.horizon is None:
