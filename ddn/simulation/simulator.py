@@ -221,9 +221,13 @@ class _Block:
         if not (fits and (options >= 0).all() and (options < np.array(model.action_space.shape)).all()):
             raise DDNError(f"a policy must return an integer array of shape {shape} that holds options' positions")
         options = options.astype(np.int32)
-        for row in np.flatnonzero(model.forbids(self.readings[:, : len(model.observed)], options, step))[:1]:
-            raise DDNError(f"at step {step} {source} {_in_words(model, options[row])}, which the model forbids there")
+        refuse_forbidden(model, self.readings, options, step, source)
         return options
+
+
+def refuse_forbidden(model: Model, readings: Ints, options: Ints, step: int, source: str) -> None:
+    for row in np.flatnonzero(model.forbids(readings[:, : len(model.observed)], options, step))[:1]:
+        raise DDNError(f"at step {step} {source} {_in_words(model, options[row])}, which the model forbids there")
 
 
 def _in_words(model: Model, options: Ints) -> str:
