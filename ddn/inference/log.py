@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.errors import DDNError, EvidenceError, located, unknown
+from ddn.errors import DDNError, EvidenceError, listed, located, unknown
 from ddn.inference.belief import BLANK
 from ddn.model.factored import Compilable, Model
-from ddn.model.variables import NO_READING, STEP, Variable
+from ddn.model.variables import NO_READING, STEP, Variable, as_number, bin_of
 from ddn.wording import counted
 
 START = "start"
+LARGEST_NUMBER = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class Log:
     unit: str | None = None
     source: str = ""
     lines: Sequence[int] = ()
+    # By Gaussian sensor: (rows, its columns), NaN where blank. Where it has numbers, its cell in `readings` is BLANK.
+    numbers: Mapping[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def from_rows(cls, network: Compilable, rows: Iterable[Mapping[str, Any]]) -> "Log":
@@ -69,7 +72,8 @@ class Log:
     def rows(self, picked: Ints | slice) -> "Log":
         """Only the evidence of some rows."""
         likelihoods = {name: array[picked] for name, array in self.likelihoods.items()}
-        return Log(self.model, self.actions[picked], self.readings[picked], likelihoods)
+        numbers = {name: array[picked] for name, array in self.numbers.items()}
+        return Log(self.model, self.actions[picked], self.readings[picked], likelihoods, numbers=numbers)
 
     def head(self, count: int) -> "Log":
         """The evidence of the first rows, and where they came from."""
@@ -89,7 +93,8 @@ class Log:
             self.readings,
         )
         likelihoods = {name: np.insert(array, 0, 1.0, axis=0) for name, array in self.likelihoods.items()}
-        return Log(self.model, actions, readings, likelihoods, has_start=True)
+        numbers = {name: np.insert(array, 0, np.nan, axis=0) for name, array in self.numbers.items()}
+        return Log(self.model, actions, readings, likelihoods, has_start=True, numbers=numbers)
 
     def action(self, row: int) -> dict[str, str]:
         if self.has_start and row == 0:
@@ -107,23 +112,64 @@ class Log:
 
 
 def one_row(model: Model, options: Sequence[int], readings: Mapping[str, Any] | None) -> Log:
-    """A reading is a value, None, or soft evidence: likelihoods by value, as a list or a dict."""
+    """A reading is a value, None, or soft evidence: likelihoods by value, as a list or a dict.
+    A Gaussian sensor takes a number under each column's name, or all of them in a list under its own."""
     columns = {each.name: column for column, each in enumerate(model.readables)}
     variables: dict[str, Variable] = {each.name: each for each in (*model.states, *model.emitters)}
     codes, likelihoods = np.full((1, len(columns)), BLANK, np.int32), {}
+    numbers: dict[str, Floats] = {}
     for name, reading in (readings or {}).items():
-        if name not in variables:
-            raise EvidenceError(unknown("sensor or observed variable", name, columns))
-        if isinstance(reading, Mapping | list | tuple | np.ndarray):
+        if name in model.gaussians or name in model.number_columns:
+            for column, cell in _cells_by_column(model, name, reading).items():
+                sensor, place = model.number_columns[column]
+                if not _is_blank(cell):
+                    row = numbers.setdefault(sensor, np.full((1, len(model.gaussians[sensor].columns)), np.nan))
+                    row[0, place] = _number(column, cell)
+        elif name not in variables:
+            raise EvidenceError(unknown("sensor or observed variable", name, {**columns, **model.number_columns}))
+        elif isinstance(reading, Mapping | list | tuple | np.ndarray):
             with located(name):
                 likelihoods[name] = _likelihoods(variables[name], reading)[None]
         elif _is_blank(reading):
             continue
         elif name in columns:
-            codes[0, columns[name]] = variables[name].index(reading)
+            codes[0, columns[name]] = position_of(model, variables[name], reading)
         else:
             raise EvidenceError(f"{name} is hidden, so it has no reading; give likelihoods: {{{reading!r}: 1}}")
-    return Log(model, np.array([options], np.int32).reshape(1, -1), codes, likelihoods)
+    return Log(model, np.array([options], np.int32).reshape(1, -1), codes, likelihoods, numbers=numbers)
+
+
+def position_of(model: Model, variable: Variable, reading: object) -> int:
+    """Of a value, or of the bin that holds a number. The compiler has made sure that the two cannot disagree."""
+    if variable.name not in model.thresholds or str(reading) in variable.positions:
+        return variable.index(reading)
+    if (number := as_number(reading)) is None:
+        raise EvidenceError(
+            f"{variable.name}: {unknown('value', reading, variable.stated_values)}; a finite number also serves"
+        )
+    return bin_of(model.thresholds[variable.name], number)
+
+
+def _cells_by_column(model: Model, name: str, reading: Any) -> Mapping[str, Any]:
+    columns = model.gaussians[name].columns if name in model.gaussians else (name,)
+    if isinstance(reading, Mapping) and reading.keys() <= set(columns):
+        return reading
+    cells = list(np.atleast_1d(reading)) if isinstance(reading, np.ndarray) else reading
+    if not isinstance(cells, list | tuple):
+        cells = [cells] * (len(columns) if _is_blank(cells) else 1)
+    if len(cells) != len(columns):
+        raise EvidenceError(f"{name}: give a number or None for each of its columns ({listed(columns)})")
+    return dict(zip(columns, cells, strict=True))
+
+
+def _number(column: str, cell: object) -> float:
+    number = as_number(cell)
+    if number is None or abs(number) > LARGEST_NUMBER:
+        raise EvidenceError(
+            f"{column} reads finite numbers (up to {LARGEST_NUMBER:g}), not {str(cell)[:60]!r}; "
+            "correct the reading, or leave it blank"
+        )
+    return number
 
 
 def _is_blank(cell: object) -> bool:
@@ -151,13 +197,19 @@ def joined(model: Model, logs: Sequence[Log]) -> Log:
     """The evidence of several logs, end to end."""
     if len(logs) == 1:
         return logs[0]
-    widths = {name: array.shape[1] for log in logs for name, array in log.likelihoods.items()}
+
+    def end_to_end(parts: list[Mapping[str, Floats]], blank: float) -> dict[str, Floats]:
+        widths = {name: array.shape[1] for part in parts for name, array in part.items()}
+        pairs = list(zip(logs, parts, strict=True))
+        return {
+            name: np.concatenate([part.get(name, np.full((len(log), width), blank)) for log, part in pairs])
+            for name, width in widths.items()
+        }
+
     return Log(
         model,
         np.concatenate([np.zeros((0, len(model.decisions)), np.int32), *(log.actions for log in logs)]),
         np.concatenate([np.zeros((0, len(model.readables)), np.int32), *(log.readings for log in logs)]),
-        {
-            name: np.concatenate([log.likelihoods.get(name, np.ones((len(log), width))) for log in logs])
-            for name, width in widths.items()
-        },
+        end_to_end([log.likelihoods for log in logs], 1.0),
+        numbers=end_to_end([log.numbers for log in logs], np.nan),
     )

@@ -13,6 +13,7 @@ import numpy as np
 
 from ddn.arrays import Bools, Ints, without_rounding_noise
 from ddn.errors import EvidenceError, unknown
+from ddn.model.gaussian import Gaussian
 from ddn.model.table import Assignment, Table
 from ddn.model.variables import ENDING, NO_READING, STEP, Space, Variable, base_name, differences, next_name
 
@@ -37,9 +38,10 @@ class State(Variable):
 @dataclass(frozen=True)
 class Sensor(Variable):
     """`reading` is over decisions and `next.` names. A sensor that does not always read has NO_READING as
-    its last value."""
+    its last value. With `gaussian` it reads numbers, and `values` and `reading` are the bins that planners use."""
 
     reading: Table
+    gaussian: Gaussian | None = field(default=None, kw_only=True)
 
     @property
     def sometimes_silent(self) -> bool:
@@ -120,6 +122,7 @@ class Model:
     phase_starts: tuple[int, ...]
     counts: tuple[Count, ...] = ()
     components: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    thresholds: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # of the variables that bin numbers
 
     def compile(self) -> "Model":
         return self
@@ -134,6 +137,16 @@ class Model:
     @cached_property
     def hidden(self) -> tuple[State, ...]:
         return tuple(state for state in self.states if not state.observed)
+
+    @cached_property
+    def gaussians(self) -> Mapping[str, Gaussian]:
+        """By the name of each sensor that reads numbers."""
+        return {sensor.name: sensor.gaussian for sensor in self.sensors if sensor.gaussian}
+
+    @cached_property
+    def number_columns(self) -> Mapping[str, tuple[str, int]]:
+        """For each column of a Gaussian sensor, the sensor and the column's place in it."""
+        return {column: (name, k) for name, each in self.gaussians.items() for k, column in enumerate(each.columns)}
 
     @cached_property
     def emitters(self) -> tuple[Sensor, ...]:
@@ -264,12 +277,20 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that a policy depends on. Saved policies hold it, so its recipe is part of their format."""
-        variables = [(each.name, list(each.values)) for each in (*self.states, *self.decisions, *self.emitters)]
+        variables = [
+            (each.name, list(self.gaussians[each.name].columns if each.name in self.gaussians else each.values))
+            for each in (*self.states, *self.decisions, *self.emitters)
+        ]
         settings = [self.discount, self.horizon, self.read_at_start, self.phase_starts]
         endings = {ENDING: self.ending.worth if self.ending else None}
         observed = [state.name for state in self.observed]
         digest = hashlib.sha256(json.dumps([variables, observed, settings, endings]).encode())
         for name, table in self.tables():
+            # A Gaussian sensor counts as it is stated, so that its bins may change without outdating a policy.
+            if gaussian := self.gaussians.get(name):
+                table = gaussian.regimes
+                for numbers in (gaussian.means, gaussian.covariances):
+                    digest.update(without_rounding_noise(numbers + 0.0, 32).astype("<f8").tobytes())
             digest.update(json.dumps([name, table.axes]).encode())
             digest.update(table.keys.astype("<i8").tobytes())
             digest.update(without_rounding_noise(table.weights, 32).astype("<f8").tobytes())

@@ -1,6 +1,7 @@
 """Named discrete variables, and the joint spaces that they span."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -25,6 +26,20 @@ def next_name(name: str) -> str:
 
 def base_name(name: str) -> str:
     return name.removeprefix(NEXT)
+
+
+def as_number(cell: object) -> float | None:
+    """The finite number that a cell holds, if it holds one."""
+    try:
+        number = float(str(cell))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and "_" not in str(cell) else None
+
+
+def bin_of(thresholds: Sequence[float], number: float) -> int:
+    """A number equal to a threshold goes in the upper bin."""
+    return bisect_right(thresholds, number)
 
 
 def amount(size: int) -> str:

@@ -38,7 +38,20 @@ def check_whole(model: Model, place_of: Callable[[str, str], tuple[str, ...]]) -
                 f"read_at_start reads the sensors under the default decisions, so {decision.name} needs a `default`",
                 place_of("decisions", decision.name),
             )
+    _check_columns(model, place_of)
     _check_some_action_is_left(model)
+
+
+def _check_columns(model: Model, place_of: Callable[[str, str], tuple[str, ...]]) -> None:
+    taken = {STEP, *(each.name for each in (*model.states, *model.decisions, *model.emitters))}
+    for name, gaussian in model.gaussians.items():
+        for column in () if gaussian.columns == (name,) else gaussian.columns:
+            if column in taken or not model.origin(column)[1].strip():
+                raise ModelError(
+                    f"{name}: a log could not tell the column {column!r} from another name; give it one of its own",
+                    (*place_of("sensors", name), "columns"),
+                )
+            taken.add(column)
 
 
 def _check_some_action_is_left(model: Model) -> None:

@@ -13,8 +13,9 @@ from ddn.model.variables import ENDING, NOT_ENDED, STEP, Variable, next_name
 from ddn.network.checks import check_whole
 from ddn.network.components import Variant, copies_of
 from ddn.network.expressions import LAST_STEP, evaluate, is_literal
-from ddn.network.layout import check_layout, parameter_values
+from ddn.network.layout import check_layout, is_gaussian, parameter_values
 from ddn.network.names import Names, check_name
+from ddn.network.numeric import copy_of_gaussian, gaussian_sensor, thresholds_in
 from ddn.network.plain import as_flag, as_map, as_text, fields, is_list, within
 from ddn.network.scope import Condition, Scope, matches
 from ddn.network.statements import probability_table, steps_in, utility_table
@@ -35,6 +36,7 @@ class _Nodes:
     utilities: dict[str, Table]
     final_utilities: dict[str, Table]
     forbidden: list[Table]
+    thresholds: dict[str, tuple[float, ...]]
 
     def include(self, own: "_Nodes", prefix: str, axes: Mapping[str, str]) -> None:
         """Add one copy of a variant. Its tables are renamed, and share their arrays with the other copies'."""
@@ -49,7 +51,10 @@ class _Nodes:
             State(prefix + each.name, each.values, each.observed, copied(each.initial), copied(each.transition))
             for each in own.states
         ]
-        self.sensors += [Sensor(prefix + each.name, each.values, copied(each.reading)) for each in own.sensors]
+        for each in own.sensors:
+            gaussian = copy_of_gaussian(each.gaussian, prefix, axes)
+            self.sensors.append(Sensor(prefix + each.name, each.values, copied(each.reading), gaussian=gaussian))
+        self.thresholds |= {prefix + name: each for name, each in own.thresholds.items()}
         self.forbidden += map(copied, own.forbidden)
         for tables, added in ((self.utilities, own.utilities), (self.final_utilities, own.final_utilities)):
             for name, table in added.items():
@@ -111,6 +116,7 @@ class _Compiler:
             phase_starts=self.phase_starts,
             counts=tuple(self.names.counts.values()),
             components={name: tuple(copies) for name, copies in self.copies.items()},
+            thresholds=nodes.thresholds,
         )
 
         def place_of(section: str, name: str) -> tuple[str, ...]:
@@ -203,7 +209,7 @@ class _Compiler:
         """The steps at which any of a variant's tables change."""
         scope = self._scopes(variant)["utilities"]
         widths = {
-            (section, name, key): len(node["values"])
+            (section, name, key): len(node.get("values", [0]))
             for section, key in (("state", "next"), ("sensors", "reading"))
             for name, node in variant.section(section).items()
         }
@@ -226,6 +232,7 @@ class _Compiler:
             _utilities(variant, "utilities", scopes),
             _utilities(variant, "final_utilities", scopes),
             list(_forbidden(variant, scopes)),
+            thresholds_in(variant, scopes["forbidden"]),
         )
 
     def _ending(self, scope: Scope) -> Ending | None:
@@ -272,6 +279,8 @@ def _sensor(variant: Variant, name: str, scopes: Mapping[str, Scope]) -> Sensor:
             when = scopes["when"].condition(stated)
             if not when:
                 raise ModelError("name the options under which it reads, or leave `when` out")
+    if is_gaussian(variant.section("sensors")[name]):
+        return gaussian_sensor(variant, name, scopes["reading"], when)
     with variant.within("sensors", name, "reading", label=f"{name}, reading"):
         child = Variable(variable.name, variable.stated_values)
         reading = probability_table(variant.table("sensors", name, "reading"), child, scopes["reading"], when)

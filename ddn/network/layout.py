@@ -15,10 +15,11 @@ SECTIONS = ("parameters", *NODE_SECTIONS[:3], "components", "counts", *NODE_SECT
 TABLE_KEYS = {"state": ("initial", "next"), "sensors": ("reading",)}
 TABLE_SECTIONS = NODE_SECTIONS[1:]
 _COMPONENT_SECTIONS = ("parameters", "differences", *NODE_SECTIONS, "forbidden")
+_GAUSSIAN_KEYS = ("columns", "sd", "covariance")
 _NODE_KEYS = {
     "decisions": (["options"], ["default", "description"]),
-    "state": (["values", "initial", "next"], ["observed", "description"]),
-    "sensors": (["values", "reading"], ["when", "description"]),
+    "state": (["values", "initial", "next"], ["observed", "thresholds", "description"]),
+    "sensors": (["reading"], ["values", "thresholds", *_GAUSSIAN_KEYS, "when", "description"]),
     "endings": (["if"], ["value", "description"]),
     "components": (["count"], ["description", *_COMPONENT_SECTIONS]),
 }
@@ -49,6 +50,20 @@ def _check_sections(holder: Mapping[str, Any], sections: Path) -> None:
                         parts = fields(node, "it", *_NODE_KEYS[section])
                         with within("description"):
                             as_text(parts.get("description", ""), "`description`")
+                        if section == "sensors":
+                            _check_kind_of_sensor(parts)
+
+
+def is_gaussian(sensor: Mapping[str, Any]) -> bool:
+    return "values" not in sensor
+
+
+def _check_kind_of_sensor(sensor: Mapping[str, Any]) -> None:
+    if is_gaussian(sensor) and "thresholds" in sensor:
+        raise ModelError("`thresholds` need `values`, which name the bins", ("thresholds",))
+    for key in _GAUSSIAN_KEYS:
+        if key in sensor and not is_gaussian(sensor):
+            raise ModelError(f"`{key}` is for a Gaussian sensor, which has no `values`; remove one of them", (key,))
 
 
 def _check_difference(difference: Mapping[str, Any], component: Mapping[str, Any]) -> None:

@@ -73,9 +73,13 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         initial: Any = None,
         next: Any = None,
         observed: bool = False,
+        thresholds: Sequence[float | str] | None = None,
     ) -> None:
-        """`values` may be left to a CPD's state names, and the tables to a later `add_cpds`."""
-        node = {"values": values, "observed": observed or None}
+        """`values` may be left to a CPD's state names, and the tables to a later `add_cpds`.
+
+        With `thresholds` between its values, an observed variable may be read as a number.
+        """
+        node = {"values": values, "observed": observed or None, "thresholds": thresholds}
         self._declare("state", name, node, initial=initial, next=next)
 
     def add_sensor(
@@ -85,9 +89,18 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         *,
         reading: Any = None,
         when: Mapping[str, object] | None = None,
+        thresholds: Sequence[float | str] | None = None,
+        columns: Sequence[str] | None = None,
+        sd: Any = None,
+        covariance: Any = None,
     ) -> None:
-        """A sensor reads the next state. With `when`, it reads only under those options."""
-        self._declare("sensors", name, {"values": values, "when": when}, reading=reading)
+        """A sensor reads the next state. With `when`, it reads only under those options.
+
+        With `thresholds` between its values, it bins numbers. With no values it is Gaussian: each rule gives a
+        `mean`, and an `sd` or `covariance` unless it takes the one given here. A correlated group has `columns`.
+        """
+        numeric = {"thresholds": thresholds, "columns": columns, "sd": sd, "covariance": covariance}
+        self._declare("sensors", name, {"values": values, **numeric, "when": when}, reading=reading)
 
     def add_utility(self, name: str, table: Any, *, final: bool = False) -> None:
         """A utility is paid each step; a final one once, on the state after the horizon's last step."""
