@@ -28,6 +28,10 @@ from .model.tabular import MDP as MDP
 from .model.tabular import POMDP as POMDP
 from .network.from_tabular import network_from_tabular as network_from_tabular
 from .network.network import DynamicDecisionNetwork as DynamicDecisionNetwork
+from .outside.chat import ChatPolicy as ChatPolicy
+from .outside.policies import GymPolicy as GymPolicy
+from .outside.policies import MemoryPolicy as MemoryPolicy
+from .outside.training import environment as environment
 from .planning.advice import Advice as Advice
 from .planning.agent import Agent as Agent
 from .planning.choosing import simulate as simulate

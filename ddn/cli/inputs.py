@@ -11,6 +11,7 @@ import click
 
 import ddn
 from ddn.cli.output import printable, progress
+from ddn.cli.own_policies import file_of, own_policy
 from ddn.errors import DDNError, listed, unknown
 
 Command = Callable[..., None]
@@ -113,7 +114,7 @@ def check_output(path: str | None, *others: str | None) -> None:
     if not target.parent.is_dir() or target.is_dir():
         raise DDNError(f"cannot write {path}: {'it is a folder' if target.is_dir() else 'its folder does not exist'}")
     inputs = (click.get_current_context().params.get("model"), *others)
-    if any(name and Path(name).resolve() == target for name in inputs):
+    if any(name and Path(file_of(name)).resolve() == target for name in inputs):
         raise DDNError(f"cannot write {path}: this command also uses that file; choose another name")
 
 
@@ -177,6 +178,6 @@ def chosen_policy(
         return None
     if name in NAMED_POLICIES:
         return policy_for(network.compile(), name)
-    if not Path(name).exists():
-        raise DDNError(f"there is no file {name}, and {unknown('policy', name, NAMED_POLICIES)}")
-    return ddn.load_policy(network, name).policy
+    if not Path(file_of(name)).exists():
+        raise DDNError(f"there is no file {file_of(name)}, and {unknown('policy', name, NAMED_POLICIES)}")
+    return own_policy(network, name)

@@ -1,4 +1,4 @@
-"""The policies that `--with` names. This is the one place where a command runs a user's code, and only on request."""
+"""The policies that `--with` and `--policy` name. Only here does a command run a user's code, and only on request."""
 
 from __future__ import annotations
 
@@ -20,13 +20,23 @@ def own_policies(network: ddn.DynamicDecisionNetwork, sources: Sequence[str]) ->
 
     policies: dict[str, Any] = {}
     for source in sources:
-        path, found, name = source.rpartition(".py:")
-        if source.endswith(".py"):
-            raise DDNError(f"say which policy in {source} to use, as in --with {source}:my_policy")
-        policy = _from_python(f"{path}.py", name) if found else ddn.load_policy(network, source).policy
-        name = name if found else Path(source).name
-        policies[source if name in (*policies, *STANDARD) else name] = policy
+        name = source.removeprefix(f"{file_of(source)}:") if ".py:" in source else Path(source).name
+        policies[source if name in (*policies, *STANDARD) else name] = own_policy(network, source)
     return policies
+
+
+def file_of(source: str) -> str:
+    """The file in `FILE.py:NAME` or in `FILE`."""
+    path, found, _ = source.rpartition(".py:")
+    return f"{path}.py" if found else source
+
+
+def own_policy(network: ddn.DynamicDecisionNetwork, source: str) -> Any:
+    if source.endswith(".py"):
+        raise DDNError(f"say which policy in {source} to use, as in {source}:my_policy")
+    if (path := file_of(source)) == source:
+        return ddn.load_policy(network, source).policy
+    return _from_python(path, source.removeprefix(f"{path}:"))
 
 
 def _from_python(path: str, name: str) -> Any:
@@ -62,4 +72,5 @@ def _guarded(path: str, function: Callable[..., Any], *arguments: Any) -> Any:
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         place = f"{path}, line {lines[-1]}" if lines else path
-        raise DDNError(f"{place}: {type(error).__name__}: {error}") from None
+        kind = "" if isinstance(error, DDNError) else f"{type(error).__name__}: "
+        raise DDNError(f"{place}: {kind}{error}") from None

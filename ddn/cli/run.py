@@ -40,7 +40,7 @@ _ONLY_LIVE = ("journal", "history", "order", "check_order")
 @seed_option()
 @policy_option(
     help="lookahead (the default), search, decomposition, tree_search, qmdp, myopic, default, random, "
-    "or a file from `ddn solve -o`."
+    "a file from `ddn solve -o`, or FILE.py:NAME for your own, which runs that file."
 )
 @horizon_option(help="Decide by exact lookahead over this many decisions.")
 @time_option(help="Search this long before every decision.")

@@ -1,0 +1,69 @@
+"""From an agent's numbers to options that the model allows."""
+
+import reprlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ddn.arrays import Ints
+from ddn.errors import DDNError, listed, unknown
+from ddn.model.factored import Model
+from ddn.planning.rules import granted
+from ddn.simulation.policy import Situation
+from ddn.simulation.random_actions import RandomActions
+from ddn.simulation.simulator import refuse_forbidden
+
+
+def check_forbidden(forbidden: str) -> None:
+    if forbidden not in ("trim", "raise"):
+        raise DDNError(f"`forbidden`: {unknown('choice', forbidden, ('trim', 'raise'))}")
+
+
+class Actions:
+    def __init__(self, model: Model, forbidden: str) -> None:
+        self.model, self._sizes, self._trims = model, np.array(model.action_space.shape), forbidden == "trim"
+
+    def read(self, answer: Any, episodes: int | None = None) -> Ints:
+        """(episodes, decisions), from one action or a batch. With one decision, its axis may be left out."""
+        decisions, batch = self.model.decisions, () if episodes is None else (episodes,)
+        shapes = [batch] * (len(decisions) == 1) + [(*batch, len(decisions))]
+        try:
+            options = np.asarray(answer)
+        except (TypeError, ValueError):
+            options = np.asarray(None)
+        if options.dtype.kind not in "iu" or options.shape not in shapes:
+            wanted = f"integers of shape {shapes[0]}" if shapes[0] else "an integer"
+            given = f"{options.dtype} of shape {options.shape}" if options.ndim else reprlib.repr(answer)
+            raise DDNError(
+                f"give {wanted}, for the position of the option of {listed(each.name for each in decisions)}; "
+                f"the agent gave {given}"
+            )
+        options = options.reshape(-1, len(decisions))
+        if (outside := (options < 0) | (options >= self._sizes)).any():
+            row, column = np.argwhere(outside)[0]
+            decision = decisions[column]
+            raise DDNError(
+                f"the agent gave {options[row, column]} for {decision.name}, "
+                f"whose options are 0 to {decision.size - 1}: {listed(decision.values)}"
+            )
+        return options.astype(np.int32)
+
+    def allowed(self, situation: Situation, options: Ints) -> Ints:
+        """Trimmed, a forbidden action is the defaults with as many of its options as fit, earlier decisions first."""
+        model, step = self.model, situation.step
+        seen = situation.readings[:, : len(model.observed)]
+        if not model.forbidden or not model.forbids(seen, options, step).any():
+            return options
+        if not self._trims:
+            refuse_forbidden(model, situation.readings, options, step, "the agent chose")
+        columns = np.broadcast_to(np.arange(len(self._sizes)), options.shape)
+        urgency = (options != model.start_options) / (columns + 1)
+        options = granted(situation, urgency, columns, options)
+        for row in np.flatnonzero(model.forbids(seen, options, step)):  # so are the defaults
+            options[row] = self._any_allowed.draw(seen[row, None], step, np.random.default_rng(0))[0]
+        return options
+
+    @cached_property
+    def _any_allowed(self) -> RandomActions:
+        return RandomActions(self.model)
