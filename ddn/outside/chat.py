@@ -17,7 +17,7 @@ from ddn.outside.policies import NAMED_VIEWS, Answer, MemoryPolicy, Turn, check_
 from ddn.simulation.policy import Situation
 from ddn.wording import caveat, counted
 
-_LAST_OBJECT = re.compile(r"(\{[^{}]*\})[\s`*.}]*$")  # it may be in a code fence, or inside another object
+_LAST_OBJECT = re.compile(r"(\{[^{}]*\})[\s`*.]*$")  # it may be in a code fence
 _MOST_LISTED_VALUES = 50
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -142,7 +143,7 @@ class MemoryPolicy:
             if model.ending:
                 del readings[ENDING]
             options = {
-                each.name: [each.values[k] for k in np.flatnonzero(open_options[row, start : start + each.size])]
+                each.name: list(compress(each.values, open_options[row, start:]))
                 for each, start in zip(model.decisions, masks.starts, strict=False)
             }
             belief = beliefs[row] if beliefs else None
