@@ -90,18 +90,29 @@ def _check_row(cells: list[str], width: int, parameters: Collection[str]) -> Non
                 raise ModelError(f"{cell[:60]!r} is not a number; the file holds no header and no labels") from None
 
 
-def write_model_file(network: DynamicDecisionNetwork, path: PathLike) -> None:
-    """Write the network as it was stated: rules stay rules, and parameters stay named."""
+def plain_document(network: DynamicDecisionNetwork) -> dict[str, Any]:
+    """The network as it was stated, in only dicts, lists, text and numbers."""
     model, document = network.compile(), network.document()
     variables = {each.name: each for each in (*model.states, *model.decisions, *model.sensors, *model.counts)}
     for place, holder in table_places(document):
         if isinstance(holder[place[-1]], NamedTable | Table):
             holder[place[-1]] = _written_out(holder[place[-1]], *_axes_at(place, holder[place[-1]], variables, model))
-    plain = _plain({"format": FORMAT_VERSION} | document)
+    plain: dict[str, Any] = _plain({"format": FORMAT_VERSION} | document)
+    return {key: plain[key] for key in document}
+
+
+def yaml_of(document: Mapping[str, Any]) -> str:
+    versioned = {"format": FORMAT_VERSION, **document}
+    return yaml.dump(versioned, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+def write_model_file(network: DynamicDecisionNetwork, path: PathLike) -> None:
+    """Write the network as it was stated: rules stay rules, and parameters stay named."""
+    plain = plain_document(network)
     if Path(path).suffix.lower() == ".json":
-        text = json.dumps(plain, indent=1, ensure_ascii=False) + "\n"
+        text = json.dumps({"format": FORMAT_VERSION} | plain, indent=1, ensure_ascii=False) + "\n"
     else:
-        text = yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+        text = yaml_of(plain)
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
