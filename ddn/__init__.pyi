@@ -1,4 +1,5 @@
 from .analysis.forecasts.forecasting import forecast as forecast
+from .analysis.goals import sure_plan as sure_plan
 from .analysis.health.diagnosis import diagnose as diagnose
 from .analysis.operations.fleet import work_list as work_list
 from .analysis.operations.live import LiveAgent as LiveAgent
@@ -10,6 +11,7 @@ from .analysis.savings.comparing import compare as compare
 from .errors import DDNError as DDNError
 from .errors import EvidenceError as EvidenceError
 from .errors import ModelError as ModelError
+from .errors import NoPlanError as NoPlanError
 from .errors import TooLargeError as TooLargeError
 from .files import bundled_networks as bundled_networks
 from .formats.loading import load as load
@@ -17,11 +19,14 @@ from .formats.loading import save as save
 from .formats.logs import read_log as read_log
 from .formats.logs import read_logs as read_logs
 from .formats.logs import write_logs as write_logs
+from .formats.maze import maze as maze
 from .formats.policy_file import load_policy as load_policy
 from .formats.policy_file import save_policy as save_policy
 from .inference.belief import Belief as Belief
 from .inference.filter import Filter as Filter
 from .inference.log import Log as Log
+from .inference.sets.filter import SetFilter as SetFilter
+from .learning.fitting import learn as learn
 from .model.matrices import mdp_from_arrays as mdp_from_arrays
 from .model.matrices import pomdp_from_arrays as pomdp_from_arrays
 from .model.tabular import MDP as MDP
@@ -55,6 +60,7 @@ from .render.plan_diagram import draw_plan as draw_plan
 from .render.policy_diagram import draw_policy as draw_policy
 from .render.reason_plots import draw_reasons as draw_reasons
 from .render.report_page import report as report
+from .render.sure_plan_diagram import draw_sure_plan as draw_sure_plan
 from .render.transition_diagram import draw_transitions as draw_transitions
 from .simulation.policy import Policy as Policy
 from .simulation.policy import Situation as Situation

@@ -26,6 +26,10 @@ class TooLargeError(DDNError):
     """A job past one of the stated limits of size."""
 
 
+class NoPlanError(DDNError):
+    """It has been shown that no plan is sure to reach the goal."""
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Put `place` before the message of any DDNError raised inside."""

@@ -76,18 +76,18 @@ class Event:
     conditions: tuple[Condition, ...]
 
     @classmethod
-    def of(cls, model: Model, stated: EventLike) -> "Event":
+    def of(cls, model: Model, stated: EventLike, what: str = "an event") -> "Event":
         """From `"name=value"`, several of those, or `{name: value}`. A value may be a list (`worn,failed` in
         text), and for a count a range such as `..47`."""
         quantities, conditions = Quantities(model), []
-        for name, value in stated_pairs(stated, "an event"):
+        for name, value in stated_pairs(stated, what):
             variables = quantities.named(name)
-            with located("the event"):
+            with located(f"the {what.split()[-1]}"):
                 parts = listed_values(variables[0], value)
                 values = tuple(dict.fromkeys(each for part in parts for each in _values(variables[0], part)))
             conditions.append(Condition(name, tuple(variables), values, f"{name}={','.join(parts)}"))
         if not conditions:
-            raise DDNError("an event needs at least one VARIABLE=VALUE")
+            raise DDNError(f"{what} needs at least one VARIABLE=VALUE")
         return cls(model, tuple(conditions))
 
     @property

@@ -12,6 +12,7 @@ from ddn.cli.explain import explain
 from ddn.cli.filter import filter_log
 from ddn.cli.forecast import forecast
 from ddn.cli.models import check, networks
+from ddn.cli.plan import plan
 from ddn.cli.report import report
 from ddn.cli.run import run
 from ddn.cli.sensitivity import sensitivity
@@ -52,6 +53,7 @@ class _Commands(click.Group):
         worklist,
         report,
         solve,
+        plan,
         draw,
         check,
         networks,

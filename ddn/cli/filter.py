@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ddn
+from ddn.cli.filter_sets import print_sets
 from ddn.cli.inputs import json_option, logs_in, seed_option, takes_model, unit_option, worker_options
 from ddn.cli.output import absent_columns, belief_columns, note_absent, number, print_belief, print_table, progress, say
-from ddn.errors import located
+from ddn.errors import DDNError, located
 from ddn.wording import counted, exactness
 
 if TYPE_CHECKING:
@@ -33,8 +34,8 @@ _ROWS_A_TABLE = 20_000
 @click.option("--smooth", is_flag=True, help="Give each row's belief in hindsight, using the later rows too.")
 @click.option(
     "--method",
-    type=click.Choice(["auto", "exact", "clusters", "particles"]),
-    help="By default, exact whenever that is affordable. `clusters` is Boyen-Koller.",
+    type=click.Choice(["auto", "exact", "clusters", "particles", "sets"]),
+    help="By default, exact whenever that is affordable. `clusters` is Boyen-Koller; `sets` lists what is possible.",
 )
 @click.option("--particles", type=int, metavar="N", help="Use the particle filter, with this many.")
 @seed_option(help="The particle filter's seed.")
@@ -61,6 +62,11 @@ def filter_log(
     """
     from ddn.inference.engine import silent
 
+    if method == "sets":
+        if smooth or particles is not None or scheduler or workers != 1:
+            raise DDNError("--method sets goes without --smooth, --particles, --workers and --scheduler")
+        print_sets(network, logs_in(network, log, unit), _matching(network.compile(), show) if show else None, as_json)
+        return
     method = method or ("auto" if particles is None else "particles")
     tracker = ddn.Filter(network, method, particles=particles, seed=seed)
     names, logs = _matching(tracker.model, show), logs_in(network, log, unit)

@@ -1,20 +1,25 @@
 """Opening and saving a model, in whichever format its name says."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from ddn.errors import DDNError, located, unknown
 from ddn.files import PathLike, bundled_networks
 from ddn.formats.model_file import read_model_file, write_model_file
+from ddn.network.importing import check_roles
 from ddn.network.network import DynamicDecisionNetwork
 
 _OWN_SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def load(model: PathLike, parameters: Mapping[str, float | str] | None = None) -> DynamicDecisionNetwork:
-    """Read and check a model file, a `.pomdp`, `.mdp` or `.pomdpx` file, or a bundled network by its name.
+def load(
+    model: PathLike, parameters: Mapping[str, float | str] | None = None, *, roles: Mapping[str, str] | None = None
+) -> DynamicDecisionNetwork:
+    """Read and check a model file, a `.pomdp`, `.mdp`, `.pomdpx`, `.xdsl` or `.bif` file, or a bundled network.
 
     `parameters` gives other values to the model's named parameters, its discount or its horizon.
+    `roles` makes nodes of an `.xdsl` or `.bif` file a "sensor", "observed", a "decision" or "hidden".
     """
     path = Path(model)
     if not path.is_file():
@@ -25,16 +30,30 @@ def load(model: PathLike, parameters: Mapping[str, float | str] | None = None) -
             raise DDNError(f"there is no file {model}" + (f"; did you mean {meant[0]}?" if meant else hint))
         path = bundled[str(model)]
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    check_roles(roles or {})
+    if roles and suffix not in (".xdsl", ".bif"):
+        raise DDNError(f"{model} says itself what is observed; roles are given only to .xdsl and .bif files")
     if suffix in _OWN_SUFFIXES:
         return read_model_file(path, parameters)
-    if suffix == ".pomdpx":
+    read: Callable[[Path], DynamicDecisionNetwork]
+    if suffix == ".xdsl":
+        from ddn.formats.xdsl import read_xdsl
+
+        read = partial(read_xdsl, roles=roles or {})
+    elif suffix == ".bif":
+        from ddn.formats.bif import read_bif
+
+        read = partial(read_bif, roles=roles or {})
+    elif suffix == ".pomdpx":
         from ddn.formats.pomdpx import read_pomdpx as read
     elif suffix in (".pomdp", ".mdp", ""):
         from ddn.formats.cassandra import read_cassandra as read
+    elif suffix == ".maze":
+        from ddn.formats.maze import read_maze as read
     elif suffix == ".csv":
         raise DDNError(f"{path} looks like a log; give the model first, and then the log")
     else:
-        raise DDNError(f"{path}: a model's name ends in .yaml, .json, .pomdp, .mdp or .pomdpx (then .gz if packed)")
+        raise DDNError(f"{path}: a model's name ends in .yaml, .json, .pomdp, .mdp, .pomdpx, .xdsl or .bif (then .gz)")
     network = read(path)
     with located(str(path)):
         network = network.with_parameters(parameters) if parameters else network
@@ -43,7 +62,11 @@ def load(model: PathLike, parameters: Mapping[str, float | str] | None = None) -
 
 
 def save(network: DynamicDecisionNetwork, path: PathLike) -> None:
-    """Write a model file, as YAML or JSON."""
+    """Write a model file, as YAML or JSON, or two slices as BIF."""
+    if Path(path).suffix.lower() == ".bif":
+        from ddn.formats.bif import write_bif
+
+        return write_bif(network, path)
     if Path(path).suffix.lower() not in _OWN_SUFFIXES:
-        raise DDNError(f"cannot write {path}: a model is saved as .yaml or .json")
+        raise DDNError(f"cannot write {path}: a model is saved as .yaml, .json or .bif")
     write_model_file(network, path)

@@ -2,12 +2,13 @@
 
 import html
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ddn.render import style
-from ddn.wording import significant
+from ddn.wording import counted, significant
 
 MOST_LINES = 6
+_MOST_CASES = 2
 
 
 def assignment_lines(assignment: Mapping[str, str], named: bool = False) -> list[str]:
@@ -21,6 +22,16 @@ def assignment_lines(assignment: Mapping[str, str], named: bool = False) -> list
     if lines[MOST_LINES:]:
         return [*lines[:MOST_LINES], f"and {len(assignment) - MOST_LINES} more"]
     return [*lines, f"{'the other' if lines else 'all'} {count}: {usual}"]
+
+
+def case_lines(cases: Sequence[Mapping[str, Sequence[str]]]) -> list[str]:
+    """Alternative conditions on readings: the first few in full, and a count of the rest."""
+    lines: list[str] = []
+    for case in cases[:_MOST_CASES]:
+        terms = [f"{name} = {' or '.join(values)}" for name, values in case.items()]
+        lines += [f"{'& ' if place else 'or ' if lines else ''}{term}" for place, term in enumerate(terms)]
+    rest = len(cases) - _MOST_CASES
+    return [*lines, f"or {counted(rest, 'more case')}"] if rest > 0 else lines
 
 
 def percent(chance: float) -> str:

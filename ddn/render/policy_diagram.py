@@ -13,12 +13,10 @@ from ddn.planning.probing import Pictured, Probe
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
 from ddn.render.graph_parts import CUT_OFF_LOOK, ENDING_LOOK, caption, labelled_arc, stacked
-from ddn.render.labels import MOST_LINES, assignment_lines, percent
-from ddn.wording import counted
+from ddn.render.labels import MOST_LINES, assignment_lines, case_lines, percent
 
 MOST_NODES = 100
 _PAGE_NODES, _PAGE_ARCS = 12, 25
-_MOST_CASES = 2
 
 
 def draw_policy(
@@ -50,7 +48,7 @@ def draw_policy(
     depths = nx.shortest_path_length(nx.DiGraph((-1 if a is None else a, b) for a, b in parallel if b is not None), -1)
     endings: dict[str, str] = {}
     for (source, target), arcs in parallel.items():
-        name, look, lines = str(target), {}, _condition_lines(arcs)
+        name, look, lines = str(target), {}, case_lines([arc.readings for arc in arcs])
         if target is None:
             name, look = f"beyond {source}", CUT_OFF_LOOK
             graph.node(name, "…", shape="plain", fontcolor=style.MUTED)
@@ -76,13 +74,3 @@ def _belief_lines(node: Node) -> list[str]:
     if len(node.belief) > MOST_LINES:
         lines.append(f"and {len(node.belief) - MOST_LINES} more")
     return lines if node.step is None else [*lines, f"step {node.step}"]
-
-
-def _condition_lines(arcs: list[Arc]) -> list[str]:
-    """The likeliest cases in full, and a count of the rest."""
-    lines: list[str] = []
-    for arc in arcs[:_MOST_CASES]:
-        terms = [f"{name} = {' or '.join(values)}" for name, values in arc.readings.items()]
-        lines += [f"{'& ' if place else 'or ' if lines else ''}{term}" for place, term in enumerate(terms)]
-    rest = len(arcs) - _MOST_CASES
-    return [*lines, f"or {counted(rest, 'more case')}"] if rest > 0 else lines

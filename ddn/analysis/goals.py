@@ -1,0 +1,54 @@
+"""Goals as users state them, and the plans that are sure to reach them."""
+
+import numpy as np
+
+from ddn.analysis.events import Event, EventLike, is_sensor, positions_of
+from ddn.arrays import Bools, Ints
+from ddn.errors import DDNError
+from ddn.inference.sets.belief import SetBelief
+from ddn.inference.sets.filter import even_belief
+from ddn.model.factored import Compilable
+from ddn.planning.choosing import check_decisions
+from ddn.planning.sure_plans.plan import SurePlan
+from ddn.planning.sure_plans.search import find_plan
+from ddn.simulation.starting import belief_in
+
+DEFAULT_LIMIT = 2_000_000
+
+
+def sure_plan(
+    network: Compilable,
+    goal: EventLike,
+    belief: SetBelief | None = None,
+    *,
+    sensors: bool = True,
+    retries: bool = True,
+    limit: int = DEFAULT_LIMIT,
+) -> SurePlan:
+    """A plan that ends where every possible state meets the goal, whatever happens on the way.
+
+    `goal` is `"name=value"`, several of those, or `{name: value or values}`; a name that copies share means every copy.
+    The plan has the fewest actions in the worst case. It has loops only if it must, and `retries` allows them.
+    Without `sensors` it reads nothing, observed variables included, and so is a fixed sequence.
+
+    Raises NoPlanError if there is none, and TooLargeError if the search cannot tell within `limit` outcomes.
+    """
+    model = network.compile()
+    check_decisions(model)
+    if not (isinstance(limit, int) and limit >= 1):
+        raise DDNError(f"the search's limit is a whole number of at least 1, not {limit!r}")
+    event = Event.of(model, goal, "a goal")
+    for sensor in (each for each in event.variables if is_sensor(model, each)):
+        raise DDNError(f"{sensor.name} is a sensor; a goal is about state variables, counts of them, or the ending")
+
+    def holds(states: Ints) -> Bools:
+        case = dict(zip((state.name for state in model.states), states.T, strict=True))
+        met = np.ones(len(states), bool)
+        for condition in event.conditions:
+            for variable in condition.variables:
+                met &= condition.accepts(variable)[positions_of(model, variable, case)]
+        return met
+
+    words = " and ".join(each.text + " (every copy)" * (len(each.variables) > 1) for each in event.conditions)
+    start = None if belief is None else belief_in(model, even_belief(belief))
+    return find_plan(model, words, holds, start, sensors, retries, limit)

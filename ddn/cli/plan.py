@@ -1,0 +1,71 @@
+"""ddn plan"""
+
+from __future__ import annotations
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
+from ddn.cli.output import absent_columns, note_absent, print_json, progress, say
+from ddn.errors import NoPlanError
+
+
+@click.command(short_help="Find a plan that is sure to reach a goal.")
+@takes_model
+@click.argument("log", required=False)
+@unit_option
+@click.option(
+    "--goal",
+    multiple=True,
+    required=True,
+    metavar="VARIABLE=VALUE",
+    help="What must hold in the end. VALUE,VALUE means either; repeat the option for several conditions.",
+)
+@click.option("--no-sensors", is_flag=True, help="Read nothing on the way: find the shortest fixed sequence.")
+@click.option("--no-retries", is_flag=True, help="Allow no loops.")
+@click.option("--limit", type=click.IntRange(1), help="Look at this many outcomes at most.  [default: 2000000]")
+@click.option("-o", "--output", metavar="FILE", help="Draw the plan (.svg, .png, .pdf or .dot).")
+@json_option
+def plan(
+    network: ddn.DynamicDecisionNetwork,
+    log: str | None,
+    unit: str | None,
+    goal: tuple[str, ...],
+    no_sensors: bool,
+    no_retries: bool,
+    limit: int | None,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Find a plan that reaches the goal whatever happens, from MODEL's start or from the end of LOG.
+
+    It uses only what MODEL holds possible, and not how likely that is. If no such plan exists, the status is 1.
+    """
+    from ddn.analysis.goals import DEFAULT_LIMIT
+
+    check_output(output, log)
+    history = one_log(network, log, unit)
+    belief = None if history is None else ddn.SetFilter(network).run(history).belief
+    try:
+        with progress("searching"):
+            found = ddn.sure_plan(
+                network, goal, belief, sensors=not no_sensors, retries=not no_retries, limit=limit or DEFAULT_LIMIT
+            )
+    except NoPlanError as error:
+        if as_json:
+            print_json({"exists": False, "reason": str(error)} | absent_columns(history))
+        else:
+            note_absent(history)
+            say(f"N{str(error)[1:]}.", bold=True)
+        raise click.exceptions.Exit(1) from None
+    if output:
+        ddn.draw_sure_plan(found).save(output)
+    if as_json:
+        print_json({"exists": True} | found.as_dict() | absent_columns(history))
+        return
+    note_absent(history)
+    say(found.summary, bold=True)
+    for line in found.lines():
+        say(f"  {line}")
+    if output:
+        say(f"Wrote {output}")

@@ -1,0 +1,1 @@
+"""Beliefs without probabilities: the set of states that are possible."""

@@ -1,0 +1,176 @@
+"""The filter for sets: the exact filter, run on the supports of the model's tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ddn.arrays import Bools, Floats
+from ddn.errors import DDNError, TooLargeError, located
+from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs
+from ddn.inference.engine import Move
+from ddn.inference.filter import Action, Filter, Readings
+from ddn.inference.log import Log, one_row
+from ddn.inference.sets.belief import SetBelief, evened
+from ddn.inference.sets.bits import BitSets
+from ddn.model.factored import Compilable, Model
+from ddn.model.supports import supports_of
+from ddn.model.variables import NO_READING
+
+_Summary = tuple[int, Bools]  # a set's size, and which are possible of all variables' values end to end
+
+
+@dataclass(frozen=True, eq=False)
+class SetLog(Sequence[dict[str, list[str]]]):
+    """As a sequence, each variable's possible values after each row."""
+
+    log: Log
+    _summary: Callable[[int], _Summary]
+    _last: Callable[[], SetBelief]
+
+    @cached_property
+    def belief(self) -> SetBelief:
+        """The set after the last row."""
+        return self._last()
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """How many states are possible after each row."""
+        return [self._summary(row)[0] for row in range(len(self))]
+
+    def __len__(self) -> int:
+        return len(self.log)
+
+    def __getitem__(self, row: Any) -> Any:
+        picked, states = range(len(self))[row], self.log.model.states
+        if isinstance(picked, range):
+            return [self[each] for each in picked]
+        marks = np.split(self._summary(picked)[1], np.cumsum([state.size for state in states[:-1]], dtype=int))
+        return {s.name: [s.values[k] for k in np.flatnonzero(each)] for s, each in zip(states, marks, strict=True)}
+
+    def __repr__(self) -> str:
+        return f"<SetLog of {len(self)} rows; then {self.belief}>"
+
+
+class SetFilter:
+    """Tracks which states are possible. Of each table it uses only which entries are not 0.
+
+    Actions and readings are as for `Filter`. Likelihoods rule out the values at which they are 0, and a Gaussian
+    sensor rules out nothing. Every method returns a new belief.
+    """
+
+    def __init__(self, network: Compilable) -> None:
+        self.model = network.compile()
+        try:
+            self._filter = _EvenFilter(supports_of(self.model), "exact")
+        except TooLargeError as error:
+            raise _too_large(error) from None
+
+    def start(self, readings: Readings = None) -> SetBelief:
+        """The set before the first decision, given anything read by then."""
+        return SetBelief(Belief(self._filter.begin(one_row(self.model, self.model.start_options, readings))))
+
+    def update(self, belief: SetBelief, action: Action = None, readings: Readings = None) -> SetBelief:
+        """One whole step: `predict`, and then `correct`."""
+        return self._after(belief, self.model.options(action), readings, Move.ADVANCE)
+
+    def predict(self, belief: SetBelief, action: Action = None) -> SetBelief:
+        """Every state that the action may lead to."""
+        return self.update(belief, action)
+
+    def possible_readings(
+        self, predicted: SetBelief, action: Action = None, names: Sequence[str] = ()
+    ) -> list[dict[str, str]]:
+        """The percepts: each combination of readings (all, or `names`) that may be seen, given a set from `predict`."""
+        asked = names or [each.name for each in self.model.readables]
+        discrete = [name for name in asked if name not in self.model.gaussians]
+        if not discrete:
+            return [{}]
+        percepts = self._filter.possible_readings(even_belief(predicted), action, discrete).joint()
+        return [{name: value for name, value in percept.items() if value != NO_READING} for percept, _ in percepts]
+
+    def correct(self, predicted: SetBelief, action: Action = None, readings: Readings = None) -> SetBelief:
+        """Keep the states of a set from `predict` that could show the readings."""
+        at_start = even_belief(predicted).step == 0 and action is None
+        options = self.model.start_options if at_start else self.model.options(action)
+        return self._after(predicted, options, readings, Move.STAY)
+
+    def run(self, log: Log) -> SetLog:
+        """Track a whole log."""
+        self._filter.check(log)
+        horizon = self.model.horizon
+        if self._bits and not log.likelihoods and (horizon is None or log.steps <= horizon):
+            return self._run_on_bits(self._bits, log)
+        summaries: list[_Summary] = []
+        last = self._filter.follow(log, lambda belief: summaries.append(_summary(SetBelief(belief))))
+        return SetLog(log, summaries.__getitem__, lambda: SetBelief(last))
+
+    @cached_property
+    def _bits(self) -> BitSets | None:
+        return BitSets(self._filter.model) if BitSets.suit(self._filter.model) else None
+
+    def _run_on_bits(self, bits: BitSets, log: Log) -> SetLog:
+        trail, bounds = bits.track(log)
+
+        def after(rows: int) -> SetBelief:
+            return _listed(self._filter.model, max(rows - log.has_start, 0), bits.possible(trail, bounds, rows))
+
+        if (done := len(bounds) - 2) < len(log):
+            move = Move.STAY if log.has_start and not done else Move.ADVANCE
+            with located(log.where(done)):
+                self._filter.moved(after(done).even, log.rows(slice(done, done + 1)), move)
+            raise AssertionError("the exact filter has found a state where the bits found none")
+        return SetLog(log, lambda row: _summary(after(row + 1)), lambda: after(len(log)))
+
+    def _after(self, belief: SetBelief, options: list[int], readings: Readings, move: Move) -> SetBelief:
+        return SetBelief(self._filter.moved(even_belief(belief), one_row(self.model, options, readings), move))
+
+
+class _EvenFilter(Filter):
+    """Evens the odds after every step."""
+
+    def check(self, made: Log | Belief) -> None:
+        self._check_own(made)
+        if isinstance(made, Log):
+            self._check_positions(made)
+
+    def moved(self, belief: Belief, row: Log, move: Move) -> Belief:
+        self.check(belief)
+        if move is Move.ADVANCE:
+            self._check_row(row, belief)
+        return Belief(self._step(belief.batch, row, move)[0])
+
+    def follow(self, log: Log, watch: Callable[[Belief], None]) -> Belief:
+        return self._run_by_rows(log, None, lambda _, beliefs: watch(Belief(beliefs))).belief
+
+    def _step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[Beliefs, Floats]:
+        likelihoods = {name: np.sign(each) for name, each in rows.likelihoods.items()}
+        try:
+            after, logs = super()._step(beliefs, Log(self.model, rows.actions, rows.readings, likelihoods), move)
+        except TooLargeError as error:
+            raise _too_large(error) from None
+        return evened(after), logs
+
+
+def even_belief(belief: SetBelief) -> Belief:
+    if not isinstance(belief, SetBelief):
+        raise DDNError(f"a set of states comes from a SetFilter; this is a {type(belief).__name__}")
+    return belief.even
+
+
+def _listed(model: Model, step: int, possible: Bools) -> SetBelief:
+    names, known = tuple(state.name for state in model.states), np.full((1, len(model.observed)), BLANK, np.int32)
+    weights = possible[None] / np.count_nonzero(possible)
+    return SetBelief(Belief(JointBeliefs(model, step, names, known, True, weights, np.zeros(1, bool)).settled()))
+
+
+def _summary(belief: SetBelief) -> _Summary:
+    return belief.size, belief.even.batch.marginals(list(belief))[0] > 0
+
+
+def _too_large(error: TooLargeError) -> TooLargeError:
+    """The exact filter's last clause offers other methods, which sets do not have."""
+    cause = str(error).rpartition("; ")[0] or error
+    return TooLargeError(f"the set of states is too large to track: {cause}; a Filter can approximate such a model")
