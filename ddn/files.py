@@ -25,21 +25,21 @@ def bundled_networks() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def read_bytes(path: PathLike) -> bytes:
+def read_bytes(path: PathLike, most: int = MOST_FILE_BYTES) -> bytes:
     """A file's content, unpacked if its name ends in `.gz`."""
     try:
         with gzip.open(path) if Path(path).suffix.lower() == ".gz" else Path(path).open("rb") as file:
-            content = file.read(MOST_FILE_BYTES + 1)
+            content = file.read(most + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise DDNError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(content) > MOST_FILE_BYTES:
-        raise TooLargeError(f"{path} is over the limit of {MOST_FILE_BYTES // 2**20} MB")
+    if len(content) > most:
+        raise TooLargeError(f"{path} is over the limit of {most // 2**20} MB")
     return content
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, most: int = MOST_FILE_BYTES) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return read_bytes(path, most).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         if Path(path).suffix.lower() in _WORKBOOKS:
             raise DDNError(f'{path} is a workbook; save its sheet as "CSV UTF-8", and give that file') from None

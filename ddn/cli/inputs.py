@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -46,33 +47,44 @@ def _note_for_reading(context: click.Context, option: click.Parameter, value: ob
     context.meta.setdefault(_READING, {})[option.name] = value
 
 
-def order_options(command: Command) -> Command:
-    """Adds `--order` and `--trust-order`. They go straight to `logs_in`, so the command takes no argument for them."""
-    order = click.option(
-        "--order",
-        type=click.Choice(["actions-first", "readings-first"]),
-        default="actions-first",
-        show_default=True,
-        expose_value=False,
-        callback=_note_for_reading,
-        help="In a row of the log, whether the readings follow the decisions, or the decisions respond to them.",
-    )
-    trust = click.option(
-        "--trust-order",
-        "check_order",
-        flag_value=False,
-        default=True,
-        expose_value=False,
-        callback=_note_for_reading,
-        help="Skip the checks on the order and the dates of the log's rows.",
-    )
-    return order(trust(command))
+def log_options(command: Command) -> Command:
+    """Adds the options for reading a log. They go straight to `logs_in`, so the command takes no argument for them."""
+    option = functools.partial(click.option, expose_value=False, callback=_note_for_reading)
+    options = [
+        option(
+            "--order",
+            type=click.Choice(["actions-first", "readings-first"]),
+            default="actions-first",
+            show_default=True,
+            help="In a row of the log, whether the readings follow the decisions, or the decisions respond to them.",
+        ),
+        option(
+            "--trust-order",
+            "check_order",
+            flag_value=False,
+            default=True,
+            help="Skip the checks on the order and the dates of the log's rows.",
+        ),
+        option("--unit-column", metavar="COLUMN", help="The column that tells units apart, if it is not `unit`."),
+        option("--step-length", metavar="LENGTH", help="Such as 7d, '1 month' or 10. Gaps in the time become steps."),
+        option("--time-column", metavar="COLUMN", help="The column that --step-length measures, if that is unclear."),
+        option(
+            "--date-order",
+            type=click.Choice(["day-first", "month-first", "year-first"]),
+            help="How to read 04/01/27, if the log leaves it open.",
+        ),
+        option("--sheet", metavar="NAME", help="The sheet of a workbook that holds the log."),
+    ]
+    return functools.reduce(lambda inner, add: add(inner), reversed(options), command)
+
+
+order_options = log_options
 
 
 def unit_option(command: Command) -> Command:
-    """For a command that takes a log: `--unit`, and the `order_options`."""
-    unit = click.option("--unit", metavar="NAME", help="Use this unit of a log that has a `unit` column.")
-    return unit(order_options(command))
+    """For a command that takes a log: `--unit`, and the `log_options`."""
+    unit = click.option("--unit", metavar="NAME", help="Use this unit of a log that holds several.")
+    return unit(log_options(command))
 
 
 def worker_options(command: Command) -> Command:
@@ -85,7 +97,7 @@ def worker_options(command: Command) -> Command:
 
 
 def takes_model(command: Command) -> Command:
-    """Adds the MODEL argument and `--set`, and passes the loaded network as `network`."""
+    """Adds the MODEL argument with `--set` and `--role`, and passes the loaded network as `network`."""
 
     @click.argument("model")
     @click.option(
@@ -95,13 +107,25 @@ def takes_model(command: Command) -> Command:
         metavar="NAME=VALUE",
         help="Change a parameter, the discount or the horizon.",
     )
+    @click.option(
+        "--role",
+        "stated_roles",
+        multiple=True,
+        metavar="NODES=ROLE",
+        help="In an .xdsl or .bif model, make a node (or a,b,c) a sensor, observed, a decision or hidden.",
+    )
     @functools.wraps(command)
-    def loading(model: str, settings: tuple[str, ...], **options: Any) -> None:
+    def loading(model: str, settings: tuple[str, ...], stated_roles: tuple[str, ...], **options: Any) -> None:
+        roles: dict[str, str] = {}
+        for nodes, equals, role in (stated.partition("=") for stated in stated_roles):
+            if not equals:
+                raise DDNError(f"--role takes NODES=ROLE, such as {nodes}=sensor or {nodes}=observed")
+            roles |= dict.fromkeys(map(str.strip, nodes.split(",")), role.strip())
         for setting in settings:
             if "=" not in setting:
                 raise DDNError(f"--set takes NAME=VALUE, not {setting!r}")
         changes = {name.strip(): value for name, _, value in (setting.partition("=") for setting in settings)}
-        command(network=ddn.load(model, changes), **options)
+        command(network=ddn.load(model, changes, roles=roles), **options)
 
     return loading
 
@@ -120,20 +144,21 @@ def check_output(path: str | None, *others: str | None) -> None:
 
 def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) -> list[ddn.Log]:
     """The logs in a file, or in a bundled one if there is no such file; only `unit`'s, if that is given."""
-    from ddn.formats.row_times import uneven_rows
+    from ddn.formats.logs import LogWarning
 
     bundled = next(iter(ddn.bundled_networks().values())).parent / name
     is_bundled = not Path(name).exists() and Path(name).name == name and bundled.is_file()
     context = click.get_current_context(silent=True)
     settings = context.meta.get(_READING, {}) if context else {}
-    with progress("reading the log") as show:
+    with progress("reading the log") as show, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LogWarning)
         logs = ddn.read_logs(network, bundled if is_bundled else name, progress=show, **settings)
     if unit is not None and unit not in [log.unit for log in logs]:
-        raise DDNError(f"{name}: {unknown('unit', unit, [log.unit for log in logs if log.unit])}")
-    logs = [log for log in logs if unit in (None, log.unit)]
-    if settings.get("check_order", True) and (warning := uneven_rows(logs)):
-        click.echo(printable(f"Warning: {warning}"), err=True)
-    return logs
+        cure = "" if logs[0].unit else ". To name the column that tells units apart, use --unit-column"
+        raise DDNError(f"{name}: {unknown('unit', unit, [log.unit for log in logs if log.unit])}{cure}")
+    for warning in caught:
+        click.echo(printable(f"Warning: {warning.message}"), err=True)
+    return [log for log in logs if unit in (None, log.unit)]
 
 
 def one_log(network: ddn.DynamicDecisionNetwork, name: str | None, unit: str | None) -> ddn.Log | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from ddn.errors import DDNError, located, unknown
 from ddn.files import PathLike, bundled_networks
 from ddn.formats.model_file import read_model_file, write_model_file
+from ddn.formats.packing import format_suffix, within_memory
 from ddn.network.importing import check_roles
 from ddn.network.network import DynamicDecisionNetwork
 
@@ -29,12 +30,13 @@ def load(
             meant = [f"{model}{suffix}" for suffix in _OWN_SUFFIXES if Path(f"{model}{suffix}").is_file()]
             raise DDNError(f"there is no file {model}" + (f"; did you mean {meant[0]}?" if meant else hint))
         path = bundled[str(model)]
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = format_suffix(path)
     check_roles(roles or {})
     if roles and suffix not in (".xdsl", ".bif"):
         raise DDNError(f"{model} says itself what is observed; roles are given only to .xdsl and .bif files")
     if suffix in _OWN_SUFFIXES:
-        return read_model_file(path, parameters)
+        with within_memory(path):
+            return read_model_file(path, parameters)
     read: Callable[[Path], DynamicDecisionNetwork]
     if suffix == ".xdsl":
         from ddn.formats.xdsl import read_xdsl
@@ -54,19 +56,29 @@ def load(
         raise DDNError(f"{path} looks like a log; give the model first, and then the log")
     else:
         raise DDNError(f"{path}: a model's name ends in .yaml, .json, .pomdp, .mdp, .pomdpx, .xdsl or .bif (then .gz)")
-    network = read(path)
-    with located(str(path)):
-        network = network.with_parameters(parameters) if parameters else network
-        network.compile()
+    with within_memory(path):
+        network = read(path)
+        with located(str(path)):
+            network = network.with_parameters(parameters) if parameters else network
+            network.compile()
     return network
 
 
-def save(network: DynamicDecisionNetwork, path: PathLike) -> None:
-    """Write a model file, as YAML or JSON, or two slices as BIF."""
-    if Path(path).suffix.lower() == ".bif":
-        from ddn.formats.bif import write_bif
+def save(network: DynamicDecisionNetwork, path: PathLike) -> list[str]:
+    """Write a model file (YAML or JSON), a `.pomdp`, `.mdp` or `.pomdpx` file, or two slices as BIF.
 
-        return write_bif(network, path)
-    if Path(path).suffix.lower() not in _OWN_SUFFIXES:
-        raise DDNError(f"cannot write {path}: a model is saved as .yaml, .json or .bif")
-    write_model_file(network, path)
+    Returns a note on each thing that the format needs stated in another way. What it cannot hold is refused.
+    """
+    suffix = format_suffix(path)
+    write: Callable[[DynamicDecisionNetwork, PathLike], list[str] | None]
+    if suffix in _OWN_SUFFIXES:
+        write = write_model_file
+    elif suffix in (".pomdp", ".mdp"):
+        from ddn.formats.cassandra_writer import write_cassandra as write
+    elif suffix == ".pomdpx":
+        from ddn.formats.pomdpx_writer import write_pomdpx as write
+    elif Path(path).suffix.lower() == ".bif":
+        from ddn.formats.bif import write_bif as write
+    else:
+        raise DDNError(f"cannot write {path}: a model is saved as .yaml, .json, .pomdp, .mdp, .pomdpx or .bif")
+    return write(network, path) or []

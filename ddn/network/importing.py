@@ -1,5 +1,6 @@
 """A user's pgmpy network as the start of a model. Only its graph and CPDs are read."""
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,55 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork, DynamicBayesianNetwork
 
 from ddn.errors import ModelError, unknown
+from ddn.model.table import Table
 from ddn.model.variables import NEXT, base_name, next_name
+from ddn.network.exporting import AMOUNT, UTILITY_PREFIXES, Node
 from ddn.network.factors import stated_form, values_of
 from ddn.network.statements import NamedTable
 
-Node = tuple[str, int]  # a name, and slice 0 or 1
+ROLES = ("sensor", "observed", "decision", "hidden")
+
+# How other tools end a node's name in the two slices. A pair with digits alone counts only if every node has one.
+_SUFFIXES = (("[0]", "[1]"), ("_0", "_t"), ("0", "t"))
+_NUMBERED = (("_0", "_1"), ("0", "1"))
 
 
-def document_of(network: Any, sensors: list[str], observed: list[str], decisions: list[str]) -> dict[str, Any]:
+def check_roles(roles: Mapping[str, str]) -> None:
+    for name, role in roles.items():
+        if role not in ROLES:
+            raise ModelError(f"{name}: {unknown('role', role, ROLES)}")
+
+
+def document_by_roles(network: Any, roles: Mapping[str, str]) -> dict[str, Any]:
+    """For a network from a file. A decision sees its parents, and sensors read at the start if slice 0 says so."""
+    place, _ = _places(network, suffixed=True)
+    names = {place(node)[0]: None for node in network.nodes}
+    for name in (name for name in roles if name not in names):
+        raise ModelError(unknown("node", name, names))
+    seen = {place(u)[0]: "observed" for u, v in network.edges if roles.get(place(v)[0]) == "decision"}
+    groups = ([name for name, role in {**seen, **roles}.items() if role == wanted] for wanted in ROLES[:3])
+    document = document_of(network, *groups, suffixed=True)
+    tables: dict[Node, tuple[list[str], Any]] = {}
+    for cpd in network.cpds:
+        axes = [place(variable)[0] for variable in cpd.variables]
+        tables[place(cpd.variable)] = sorted(axes), cpd.values.transpose(np.argsort(axes))
+
+    def reads_at_start(name: str) -> bool:
+        first = tables.get((name, 0))
+        later = tables.get((name, 1), first)
+        if not first or not later or not document["decisions"].keys().isdisjoint(first[0]):
+            return False
+        return first[0] == later[0] and np.array_equal(first[1], later[1])
+
+    return document | {"read_at_start": bool(document["sensors"]) and all(map(reads_at_start, document["sensors"]))}
+
+
+def document_of(network: Any, *roles: Iterable[str], suffixed: bool = False) -> dict[str, Any]:
+    """`roles` are the sensors, the observed variables and the decisions. With `suffixed`, `x0` and `xt` are slices."""
+    sensors, observed, decisions = ([names] if isinstance(names, str) else list(names) for names in roles)
     if not isinstance(network, DiscreteBayesianNetwork | DynamicBayesianNetwork):
         raise ModelError("from_pgmpy takes a pgmpy DiscreteBayesianNetwork or DynamicBayesianNetwork")
-    place = _places(network)
+    place, timeless = _places(network, suffixed)
     cpds: dict[Node, Any] = {}
     values: dict[str, list[str]] = {}
     for cpd in network.cpds:
@@ -42,6 +81,7 @@ def document_of(network: Any, sensors: list[str], observed: list[str], decisions
         if node not in cpds:
             raise ModelError(f"{node[0]} has no CPD in slice {node[1]}; add one")
         parents = {variable: place(variable) for variable in cpds[node].variables[1:]}
+        parents |= {variable: (variable, node[1]) for variable in parents if variable in timeless}
         if any(time + shift < 0 and name not in decisions for name, time in parents.values()):
             raise ModelError(f"{node[0]} has no CPD in slice 0 to start from; add one")
         renamed = {
@@ -56,11 +96,24 @@ def document_of(network: Any, sensors: list[str], observed: list[str], decisions
         from_past = any(place(u)[1] == 0 and place(v) == (name, 1) for u, v in network.edges)
         return table((name, 1)) if (name, 1) in cpds or from_past else table((name, 0), shift=1)
 
-    document: dict[str, Any] = {"decisions": {}, "state": {}, "sensors": {}}
+    def utility(name: str, is_final: bool) -> NamedTable:
+        stated = table((name, int(not is_final and (name, 1) in cpds)))
+        try:
+            amounts = np.array([float(value.removeprefix(AMOUNT)) for value in stated.labels[-1] or ()])
+        except ValueError:
+            raise ModelError(f"{name} is named as a utility, so its values are amounts, such as {AMOUNT}-2.5") from None
+        given = tuple(base_name(axis) if base_name(axis) in sensors else axis for axis in stated.given)
+        with np.errstate(all="ignore"):
+            return NamedTable(given, stated.labels[:-1], np.asarray(stated.array @ amounts))
+
+    document: dict[str, Any] = {section: {} for section in ("decisions", "state", "sensors", *UTILITY_PREFIXES)}
     for name in names:
         if name not in values:
             raise ModelError(f"{name} has no CPD; add one")
-        if name in decisions:
+        section = next((key for key, prefix in UTILITY_PREFIXES.items() if name.startswith(prefix)), None)
+        if section:
+            document[section][name.partition(".")[2]] = utility(name, section == "final_utilities")
+        elif name in decisions:
             document["decisions"][name] = {"options": values[name]}
         elif name in sensors:
             reading = carried(name)
@@ -68,17 +121,25 @@ def document_of(network: Any, sensors: list[str], observed: list[str], decisions
                 raise ModelError(f"{name} depends on the past slice, so list it under `observed`, not `sensors`")
             document["sensors"][name] = {"values": values[name], "reading": reading}
         else:
-            unchanged = NamedTable((name,), (None, None), np.eye(len(values[name])))
             document["state"][name] = {
                 "values": values[name],
                 "observed": name in observed,
                 "initial": table((name, 1), shift=-1) if (name, 0) not in cpds else table((name, 0)),
-                "next": unchanged if static else carried(name),
+                "next": _unchanged(name, values[name]) if static or name in timeless else carried(name),
             }
     return document
 
 
-def _places(network: Any) -> Any:
+def _unchanged(name: str, values: list[str]) -> Table:
+    size = len(values)
+    return Table((name, next_name(name)), (size, size), np.arange(size) * (size + 1), np.ones(size))
+
+
+def _places(network: Any, suffixed: bool) -> tuple[Callable[[Any], Node], set[str]]:
+    """What finds a node's name and slice, and the nodes that lie in neither slice."""
+    if suffixed and (found := _by_suffix(list(network.nodes))):
+        return (lambda node: found.get(node, (node, 0))), set(network.nodes) - set(found)
+
     def place(node: Any) -> Node:
         if isinstance(network, DynamicBayesianNetwork):
             if node[1] not in (0, 1):
@@ -88,4 +149,26 @@ def _places(network: Any) -> Any:
             raise ModelError(f"the node {node} must be named as text: `x` now, `next.x` in the next slice")
         return base_name(node), int(node.startswith(NEXT))
 
-    return place
+    return place, set()
+
+
+def _by_suffix(nodes: list[str]) -> dict[str, Node]:
+    """The nodes that lie in a slice, by the first pair of suffixes that some variable has both of."""
+    known = set(nodes)
+    if any(node.startswith(NEXT) for node in nodes):
+        return {}
+    for ends in (*_SUFFIXES, *_NUMBERED):
+        found = {
+            node: (node.removesuffix(end), time)
+            for node in nodes
+            for time, end in enumerate(ends)
+            if node.endswith(end) and node != end
+        }
+        paired = [name for name, time in found.values() if time and name + ends[0] in known]
+        if paired and (ends in _SUFFIXES or len(found) == len(nodes)):
+            for name in (name for name in paired if f"{name}[2]" in known):
+                raise ModelError(f"{name}[2] lies outside slices 0 and 1")
+            for name in (name for name, _ in found.values() if name in known and name not in found):
+                raise ModelError(f"{name} names both a node in the slices and one outside them; rename one")
+            return found
+    return {}

@@ -13,8 +13,9 @@ from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.tabular import MDP, POMDP
 from ddn.model.variables import NEXT, STEP, base_name, next_name
-from ddn.network import importing
+from ddn.network import agrum, exporting, importing
 from ddn.network.compiler import compile_document
+from ddn.network.exporting import UTILITY_PREFIXES
 from ddn.network.factors import as_cpd, as_factor, counted, free_choice, stated_form, values_of
 from ddn.network.layout import (
     NODE_SECTIONS,
@@ -27,8 +28,6 @@ from ddn.network.layout import (
 )
 from ddn.network.statements import names_in
 from ddn.network.unrolling import unrolled
-
-_UTILITY_PREFIXES = {"utilities": "utility.", "final_utilities": "final."}
 
 
 class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
@@ -232,8 +231,32 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         The latter is taken as two slices if it has nodes named `next.x`, and otherwise as a state that never
         changes. Nodes given no role become hidden state variables. `settings` go to the constructor.
         """
-        roles = ([names] if isinstance(names, str) else list(names) for names in (sensors, observed, decisions))
-        return cls.from_document(settings | importing.document_of(network, *roles))
+        return cls.from_document(settings | importing.document_of(network, sensors, observed, decisions))
+
+    @classmethod
+    def from_pyagrum(
+        cls,
+        network: Any,
+        *,
+        sensors: Iterable[str] = (),
+        observed: Iterable[str] = (),
+        decisions: Iterable[str] = (),
+        **settings: Any,
+    ) -> Self:
+        """As `from_pgmpy`, from a pyAgrum `KTBN`, or a `BayesNet` whose slices are named `x0` and `xt`."""
+        document = importing.document_of(agrum.as_pgmpy(network), sensors, observed, decisions, suffixed=True)
+        return cls.from_document(settings | document)
+
+    def to_pgmpy(self, *, dynamic: bool = False) -> Any:
+        """Two slices as a `DiscreteBayesianNetwork` over `x` and `next.x`, or as a `DynamicBayesianNetwork`.
+
+        Decisions are uniform roots, and `utility.<name>` is a node whose values are the amounts that it can pay.
+        """
+        return exporting.to_pgmpy(self.compile(), dynamic)
+
+    def to_pyagrum(self, *, dynamic: bool = False) -> Any:
+        """As `to_pgmpy`: a pyAgrum `BayesNet` over `x0` and `xt`, or a `KTBN`."""
+        return agrum.to_pyagrum(self.compile(), dynamic)
 
     def copy(self) -> Self:
         return self.from_document(self.document())
@@ -340,7 +363,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
 
     def _link(self, section: str, name: str) -> None:
         if section in NODE_SECTIONS:
-            nodes = [name, next_name(name)] if section == "state" else [_UTILITY_PREFIXES.get(section, "") + name]
+            nodes = [name, next_name(name)] if section == "state" else [UTILITY_PREFIXES.get(section, "") + name]
             nx.DiGraph.add_nodes_from(self, nodes)
             nx.DiGraph.add_edges_from(self, self._arcs(section, name))
         self._compiled = None
@@ -352,7 +375,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         elif section == "sensors":
             tables = {name: node.get("reading")}
         else:
-            tables = {_UTILITY_PREFIXES[section] + name: node} if section in _UTILITY_PREFIXES else {}
+            tables = {UTILITY_PREFIXES[section] + name: node} if section in UTILITY_PREFIXES else {}
         arcs = [(parent, child) for child, table in tables.items() for parent in names_in(table) if parent != child]
         if section == "sensors":
             arcs += [(parent, name) for parent in names_in([{"if": node.get("when")}])]
@@ -368,7 +391,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         tables += [sensor.reading for sensor in model.sensors]
         parents = {decision.name: () for decision in model.decisions} | {each.axes[-1]: each.parents for each in tables}
         parents |= {count.name: tuple(axis for term in count.terms for axis in term.axes) for count in model.counts}
-        for section, prefix in _UTILITY_PREFIXES.items():
+        for section, prefix in UTILITY_PREFIXES.items():
             parents |= {prefix + name: table.axes for name, table in getattr(model, section).items()}
         sensors = {sensor.name for sensor in model.sensors}
         for u, v in sorted(self._drawn_by_hand):
@@ -391,7 +414,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
 
 
 def _stated_at(path: tuple[str, ...], table: Any) -> Any:
-    if path[-2] in _UTILITY_PREFIXES and isinstance(table, TabularCPD):
+    if path[-2] in UTILITY_PREFIXES and isinstance(table, TabularCPD):
         raise ModelError(f"utility {path[-1]}: give a DiscreteFactor; a TabularCPD holds probabilities")
     return stated_form(table)
 

@@ -3,12 +3,11 @@
 from numbers import Integral
 from typing import Any
 
-from pgmpy.models import DiscreteBayesianNetwork
-
 from ddn.errors import DDNError
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import NEXT, STEP, base_name
+from ddn.network.exporting import network_of
 from ddn.network.factors import as_cpd, free_choice
 
 
@@ -36,8 +35,4 @@ def unrolled(model: Model, steps: int) -> Any:
         cpds += [free_choice(f"{decision.name}_{step}", decision.values) for decision in model.decisions]
         tables = [*(state.transition for state in model.states), *(sensor.reading for sensor in model.emitters)]
         cpds += [copy_at(table, step, {STEP: model.phase(step)}) for table in tables]
-    network = DiscreteBayesianNetwork()
-    network.add_nodes_from([cpd.variable for cpd in cpds])
-    network.add_edges_from([(parent, cpd.variable) for cpd in cpds for parent in cpd.variables[1:]])
-    network.add_cpds(*cpds)
-    return network
+    return network_of(cpds)

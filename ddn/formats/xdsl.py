@@ -1,0 +1,187 @@
+"""GeNIe's `.xdsl` files: Bayesian networks and influence diagrams, dynamic or not."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.errors import ModelError, TooLargeError, located, unknown
+from ddn.files import PathLike
+from ddn.formats.foreign import network_name, number_block, value_count
+from ddn.formats.xml_text import only_child, parse_xml
+from ddn.model.table import SUM_TOLERANCE
+from ddn.model.variables import STEP, Variable
+from ddn.network.names import check_name
+from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.slices import MOST_CELLS_IN_ALL, PLACES, CellBudget, Definition, Kind, Node, document_of
+
+MOST_BYTES = 64 * 2**20
+MOST_NODES = 5_000
+
+_KINDS: dict[str, Kind] = {
+    "cpt": "chance",
+    "deterministic": "chance",
+    "noisymax": "chance",
+    "decision": "decision",
+    "utility": "utility",
+    "mau": "sum",
+}
+_REFUSED = {
+    "equation": "an equation node is continuous; make it a chance node with states",
+    "maux": "it combines utilities by a formula, and ddn only adds them; make it a weighted sum",
+}
+
+
+def read_xdsl(path: PathLike, roles: Mapping[str, str]) -> DynamicDecisionNetwork:
+    """`roles` says what is seen, beside the arcs into decisions."""
+    root, lines = parse_xml(path, MOST_BYTES)
+    reader = _Reader(root, lines, str(path))
+    nodes = reader.nodes()
+    with located(str(path)):
+        document = document_of(nodes, reader.slices(), roles)
+        return DynamicDecisionNetwork.from_document({"name": network_name(path)} | document)
+
+
+class _Reader:
+    def __init__(self, root: Element, lines: Mapping[Element, int], path: str) -> None:
+        self.lines, self.path, self.budget = lines, path, CellBudget()
+        with self._at(root):
+            if root.tag != "smile":
+                raise ModelError(f"the root element must be <smile>, not <{root.tag[:40]}>")
+            self.dynamic = only_child(root, "dynamic") if root.find("dynamic") is not None else Element("dynamic")
+            listing = only_child(root, "nodes")
+            if not 0 < len(listing) <= MOST_NODES:
+                raise ModelError(f"a network has from 1 to {MOST_NODES:,} nodes, and this has {len(listing):,}")
+        self.elements: dict[str, Element] = {}
+        self.values: dict[str, tuple[str, ...]] = {}
+        for element in listing:
+            with self._at(element, named=True):
+                self._declare(element)
+
+    @contextmanager
+    def _at(self, element: Element, named: bool = False) -> Iterator[None]:
+        name = f", node {element.get('id', '')[:80]}" if named and element.get("id") else ""
+        with located(f"{self.path}, line {self.lines[element]}{name}"):
+            yield
+
+    def slices(self) -> int | None:
+        if all(self._place(name) != "plate" for name in self.elements):
+            return None
+        with located("the `numslices` of <dynamic>"):
+            return value_count(self.dynamic.get("numslices", "").strip())
+
+    def nodes(self) -> dict[str, Node]:
+        nodes = {}
+        for name, element in self.elements.items():
+            with self._at(element, named=True):
+                first = self._definition(element, self._parents(element, 0))
+            nodes[name] = Node(_KINDS[element.tag], self._place(name), self.values[name], first, first)
+        for element in self.dynamic:
+            with self._at(element, named=True):
+                name = self._known(element.get("id", ""))
+                nodes[name] = replace(nodes[name], later=self._later(element, nodes[name]))
+        for name, node in nodes.items():
+            anchors = [parent for parent, _ in node.later.parents if self._place(parent) == "anchor"]
+            if anchors and node.place == "plate" and node.kind != "decision":
+                with self._at(self.elements[name], named=True):
+                    raise ModelError(f"{anchors[0]} feeds only its first slice, and it has no table for the others")
+        return nodes
+
+    def _place(self, name: str) -> str:
+        return self.elements[name].get("dynamic", "static")
+
+    def _known(self, name: str) -> str:
+        if name not in self.elements:
+            raise ModelError(unknown("node", name, self.elements))
+        return name
+
+    def _declare(self, element: Element) -> None:
+        name = element.get("id", "")
+        if element.tag not in _KINDS:
+            raise ModelError(_REFUSED.get(element.tag) or unknown("kind of node", element.tag, _KINDS))
+        if not re.fullmatch(r"[^\s.]+", name) or name in self.elements:
+            raise ModelError("each node needs an `id` of its own, with no space or dot in it")
+        check_name(name, (STEP,))
+        self.elements[name] = element
+        if self._place(name) not in PLACES:
+            raise ModelError(unknown("`dynamic`", self._place(name), PLACES))
+        values = self.values[name] = tuple(state.get("id", "") for state in element.findall("state"))
+        if _KINDS[element.tag] in ("chance", "decision") and not (values and len({*values, ""}) > len(values)):
+            raise ModelError("it needs at least one <state>, each with an `id` of its own")
+
+    def _parents(self, element: Element, back: int) -> list[tuple[str, int]]:
+        names = [self._known(name) for name in _words(element, "parents")] if element.findall("parents") else []
+        if len(set(names)) < len(names):
+            raise ModelError("a parent is listed twice")
+        place, is_sum = self._place(element.get("id", "")), element.tag == "mau"
+        for name in names:
+            if (_KINDS[self.elements[name].tag] in ("utility", "sum")) != is_sum:
+                raise ModelError(f"{name} cannot be its parent: utilities, and only utilities, feed a weighted sum")
+            if self._place(name) not in (("plate",) if back else PLACES[place]):
+                arc = "temporal parent" if back else "parent"
+                raise ModelError(f"the {self._place(name)} node {name} cannot be a {arc} of a {place} node")
+        return [(name, back) for name in names]
+
+    def _later(self, element: Element, node: Node) -> Definition:
+        """Its table is over the ordinary parents, less the anchors, and then over those that it lists itself."""
+        if element.get("order") != "1":
+            order = element.get("order", "")[:20]
+            raise ModelError(f"only arcs of order 1 are read, not {order!r}; keep the older value in a node of its own")
+        if node.place != "plate" or node.later is not node.first or _KINDS.get(element.tag) != node.kind:
+            raise ModelError("<dynamic> defines only nodes of the plate, each once and as the same kind of node")
+        kept = [parent for parent in node.first.parents if self._place(parent[0]) != "anchor"]
+        return self._definition(element, kept + self._parents(element, 1))
+
+    def _definition(self, element: Element, parents: list[tuple[str, int]]) -> Definition:
+        if element.tag == "decision":
+            return Definition(tuple(parents), np.zeros(()))
+        if element.tag == "mau":
+            return Definition(tuple(parents), number_block(_words(element, "weights"), (len(parents),), False))
+        own = Variable("<resultingstates>", self.values[element.get("id", "")])
+        sizes = tuple(len(self.values[parent]) for parent, _ in parents)
+        shape = sizes if element.tag == "utility" else (*sizes, own.size)
+        self.budget.spend(shape)
+        if element.tag == "noisymax":
+            array = _noisy_max(element, sizes, own.size)
+        elif element.tag == "deterministic":
+            results = [own.index(word) for word in _words(element, "resultingstates")]
+            if len(results) != math.prod(sizes):
+                raise ModelError(f"expected {math.prod(sizes)} <resultingstates>, but found {len(results)}")
+            array = np.equal.outer(results, np.arange(own.size)).reshape(shape) * 1.0
+        else:
+            is_chance = element.tag == "cpt"
+            array = number_block(_words(element, "probabilities" if is_chance else "utilities"), shape, is_chance)
+        return Definition(tuple(parents), array)
+
+
+def _noisy_max(element: Element, sizes: tuple[int, ...], width: int) -> Floats:
+    """Each parent and the leak draw a state independently, and the one that is listed first wins."""
+    columns = number_block(_words(element, "parameters"), (sum(sizes) + 1, width), True)
+    if columns.max() > 1 + SUM_TOLERANCE or np.abs(columns.sum(axis=1) - 1).max() > SUM_TOLERANCE:
+        raise ModelError(f"each {width} of the <parameters> must sum to 1")
+    strengths = _words(element, "strengths") if sizes else []
+    tails = columns[:, ::-1].cumsum(axis=1)[:, ::-1]
+    tails = tails / tails[:, :1]
+    no_earlier, start = tails[-1], 0
+    for size in sizes:
+        owners = strengths[start : start + size]
+        if len(strengths) != sum(sizes) or set(owners) != set(map(str, range(size))):
+            raise ModelError("<strengths> must list each parent's states once each, by their numbers from 0")
+        no_earlier = no_earlier[..., None, :] * tails[start + np.argsort([int(owner) for owner in owners])]
+        start += size
+    return np.asarray(np.abs(np.diff(no_earlier, append=0)))
+
+
+def _words(parent: Element, tag: str) -> list[str]:
+    element = only_child(parent, tag)
+    if len(element):
+        raise ModelError(f"<{tag}> holds only text, not <{element[0].tag[:40]}>")
+    words = (element.text or "").split(None, MOST_CELLS_IN_ALL)
+    if len(words) > MOST_CELLS_IN_ALL:
+        raise TooLargeError(f"<{tag}> is past the limit of {MOST_CELLS_IN_ALL:,} entries")
+    return words
