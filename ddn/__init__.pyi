@@ -1,3 +1,4 @@
+from . import bandits as bandits
 from .analysis.forecasts.forecasting import forecast as forecast
 from .analysis.goals import sure_plan as sure_plan
 from .analysis.health.diagnosis import diagnose as diagnose
@@ -48,6 +49,8 @@ from .planning.mdp.solve import solve_mdp as solve_mdp
 from .planning.solving import Solution as Solution
 from .planning.solving import solve as solve
 from .planning.tree_search import TreeSearchPlanner as TreeSearchPlanner
+from .render.bandit_plots import draw_posteriors as draw_posteriors
+from .render.bandit_plots import draw_regret as draw_regret
 from .render.belief_plots import draw_regions as draw_regions
 from .render.belief_plots import draw_values as draw_values
 from .render.comparison_plot import draw_comparison as draw_comparison

@@ -1,0 +1,170 @@
+"""The distributions of a model's tables, and how they follow from counts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from scipy.special import xlogy
+
+from ddn.arrays import Bools, Floats, Ints
+from ddn.learning.ledger import ONE, ZERO, Kind, Ledger, Unknown, names_in
+from ddn.network.sources import Distributions, Source, distributions_of
+
+_FEW_CASES, _FEW_EXCEPTIONS = 10, 2
+
+
+@dataclass(frozen=True)
+class _Noisy:
+    """A noisy-OR or noisy-MAX table, whose cells follow from its causes' distributions."""
+
+    causes: Ints  # (causes, values) slots
+    active: Bools  # (causes, cases)
+    cells: Ints  # (cases, values) slots
+
+    def at_most(self, numbers: Floats) -> Floats:
+        """(causes, cases, values): the chance that a cause draws no worse."""
+        return np.where(self.active[:, :, None], numbers[self.causes].cumsum(axis=1)[:, None], 1.0)
+
+    def share_out(self, numbers: Floats, counts: Floats, random: np.random.Generator | None) -> None:
+        """Count what each cause drew. From the last, split each worst draw into that cause's and the earlier ones'."""
+        size, left, at_most = self.causes.shape[1], counts[self.cells], self.at_most(numbers)
+        earlier = np.diff(np.concatenate([np.ones_like(at_most[:1]), at_most[:-1]]).cumprod(axis=0), prepend=0)
+        leads_to = np.maximum.outer(np.arange(size), np.arange(size)).ravel() == np.arange(size)[:, None]
+        for cause in reversed(range(len(self.causes))):
+            cases = self.active[cause] & left.any(axis=1)
+            pairs = (earlier[cause, cases, :, None].clip(0) * numbers[self.causes[cause]]).reshape(-1, 1, size * size)
+            chances = pairs * leads_to
+            chances /= np.maximum(chances.sum(axis=2, keepdims=True), 1e-300)
+            split = (
+                chances * left[cases, :, None]
+                if random is None
+                else random.multinomial(left[cases].astype(int), chances)
+            )
+            by_pair = split.sum(axis=1).reshape(-1, size, size)
+            np.add.at(counts, self.causes[cause], by_pair.sum(axis=(0, 1)))
+            left[cases] = by_pair.sum(axis=2)
+
+
+class _Rows:
+    """Distributions of any lengths, end to end."""
+
+    def __init__(self, unknowns: Sequence[Unknown], start: Floats, prior: float) -> None:
+        self.unknowns = unknowns
+        self.slots = np.concatenate([np.zeros(0, np.int64), *(each.slots for each in unknowns)])
+        self.owners = np.arange(len(unknowns)).repeat([len(each.slots) for each in unknowns])
+        self.added = prior * start[self.slots]
+
+    def totals(self, weights: Floats) -> Floats:
+        return np.bincount(self.owners, weights)[self.owners]
+
+
+class Chances:
+    """The prior adds `prior` cases to each distribution, shared out as it starts."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.table_slots: dict[str, Ints] = {}
+        self._unknowns: dict[Kind, dict[int, Unknown]] = {kind: {} for kind in Kind}
+        self._noisy: list[_Noisy] = []
+
+    def add(self, source: Source, fixed: bool) -> None:
+        written = distributions_of(source)
+        size, table = written.values.size, source.table
+        keys, slots = [], []
+        for number, group in groupby(
+            sorted(written.entries, key=lambda entry: entry[0]), lambda entry: entry[0] // size
+        ):
+            entries = [each for each in group if names_in(each[2]) or source.scope.number(each[2]) > 0]
+            keys += [key for key, _, _ in entries]
+            if len(entries) == 1:
+                slots.append(ONE)
+                continue
+            own, kind = self._ledger.enter(source, [entry[1:] for entry in entries], fixed, by_text=True)
+            slots += own.tolist()
+            parts = [written.values.values[key % size] for key, _, _ in entries]
+            place = next(place for _, place, _ in reversed(entries) if place)
+            unknown = Unknown(source.name, written.describe(number), place, parts, own)
+            self._unknowns[kind].setdefault(int(own.min()), unknown)
+        if written.of_cells is None:
+            of_cells = self._add_noisy(source, written, keys, slots)
+        else:
+            found = np.searchsorted(keys, written.of_cells.astype(np.int64) * size + table.outcomes)
+            of_cells = np.array([*slots, ZERO])[found]
+        self.table_slots |= dict.fromkeys(source.tables, np.where(written.reads, of_cells, ONE))
+
+    def _add_noisy(self, source: Source, written: Distributions, keys: list[int], slots: list[int]) -> Ints:
+        assert written.causes is not None
+        size, causes = written.values.size, np.full((written.causes.shape[1], written.values.size), ZERO)
+        causes.flat[keys] = slots
+        active, cases = np.unique(written.causes, axis=0, return_inverse=True)
+        cells = self._ledger.reserve([0.0] * (len(active) * size)).reshape(-1, size)
+        self._noisy.append(_Noisy(causes, active.T, cells))
+        return cells[cases.ravel(), np.minimum(source.table.outcomes, size - 1)]
+
+    def close(self, start: Floats, prior: float, follows: Bools) -> None:
+        """Once every table is added. `follows` marks the slots that a parameter moves."""
+        rows = _Rows([*self._unknowns[Kind.FIXED].values(), *self._unknowns[Kind.FREE].values()], start, 0)
+        start[rows.slots] /= rows.totals(start[rows.slots])
+        self.derive(start)
+        self._free = _Rows(list(self._unknowns[Kind.FREE].values()), start, prior)
+        self._tied = _Rows([each for each in self.tied if follows[each.slots].any()], start, prior)
+        self._sums = self._tied.totals(start[self._tied.slots])
+
+    @property
+    def tied(self) -> list[Unknown]:
+        return list(self._unknowns[Kind.TIED].values())
+
+    @property
+    def unknowns(self) -> list[Unknown]:
+        return [*self._free.unknowns, *self._tied.unknowns]
+
+    def derive(self, numbers: Floats) -> None:
+        for noisy in self._noisy:
+            numbers[noisy.cells] = np.diff(noisy.at_most(numbers).prod(axis=0), prepend=0).clip(0)
+
+    def share_out(self, numbers: Floats, counts: Floats, random: np.random.Generator | None) -> None:
+        for noisy in self._noisy:
+            noisy.share_out(numbers, counts, random)
+
+    def log_prior(self, numbers: Floats) -> float:
+        return sum(float(xlogy(rows.added, numbers[rows.slots]).sum()) for rows in (self._free, self._tied))
+
+    def update(self, numbers: Floats, counts: Floats, random: np.random.Generator | None) -> None:
+        """The likeliest free distributions or, with `random`, a draw. One that no case reaches stays as it is."""
+        rows = self._free
+        weights = counts[rows.slots] + rows.added
+        weights = weights if random is None else random.standard_gamma(weights + 1)
+        totals = rows.totals(weights)
+        numbers[rows.slots] = np.divide(weights, totals, out=numbers[rows.slots], where=totals > 1e-200)
+
+    def shake(self, numbers: Floats, random: np.random.Generator, size: float) -> None:
+        rows = self._free
+        weights = numbers[rows.slots] * np.exp(size * random.normal(size=len(rows.slots)))
+        numbers[rows.slots] = weights / rows.totals(weights)
+
+    def score(self, numbers: Floats, counts: Floats) -> float:
+        """Of the tied distributions: the log of the counts' chance and the prior's, or -inf if they are none."""
+        rows = self._tied
+        chances = numbers[rows.slots]
+        if (np.abs(rows.totals(chances) - self._sums) > 1e-9).any():
+            return -np.inf
+        return float(xlogy(counts[rows.slots] + rows.added, chances).sum())
+
+    def add_slopes(self, numbers: Floats, counts: Floats, slopes: Floats, information: Floats) -> None:
+        rows = self._tied
+        weights, chances = counts[rows.slots] + rows.added, numbers[rows.slots].clip(1e-12)
+        slopes[rows.slots] += weights / chances - rows.totals(weights)
+        information[rows.slots] += rows.totals(weights) / chances
+
+    def evidence(self, counts: Floats) -> Iterator[tuple[Unknown, float, str]]:
+        """Each distribution, how many cases it had, and why that is little if it is."""
+        for unknown in self.unknowns:
+            seen = counts[unknown.slots]
+            cases, exceptions, usual = float(seen.sum()), float(seen.sum() - seen.max()), unknown.parts[seen.argmax()]
+            few = f"{exceptions:.1f} of its {cases:,.0f} cases were not {usual}" * (exceptions < _FEW_EXCEPTIONS)
+            yield unknown, cases, too_few(cases) or few
+
+
+def too_few(cases: float) -> str:
+    return f"{cases:.1f} cases" * (cases < _FEW_CASES)

@@ -1,0 +1,128 @@
+"""What learning returns: the fitted network, how well it fits, and where the data is thin."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ddn.arrays import Floats
+from ddn.errors import DDNError, ModelError
+from ddn.files import PathLike, bundled_networks, read_text, replacing
+from ddn.formats.loading import save
+from ddn.formats.model_file import yaml_of
+from ddn.formats.yaml_edit import edited
+from ddn.inference.engine import Progress, silent
+from ddn.learning.posterior import Posterior, sample
+from ddn.learning.problem import Problem, Statistics
+from ddn.network.network import DynamicDecisionNetwork
+from ddn.records import Records
+from ddn.wording import counted, significant
+
+_YAML = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The log-likelihood of logs that the fit had not seen."""
+
+    units: int
+    rows: int
+    start_log_likelihood: float
+    log_likelihood: float
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Records):
+    _problem: Problem
+    _numbers: Floats
+    _statistics: Statistics
+    history: list[float]  # what never falls: the log-likelihood plus the log prior, at first and after each iteration
+    converged: bool
+    climbs: Sequence[float]  # where that ended from the model's own numbers, and then from each restart
+    held_out: HeldOut | None
+
+    @cached_property
+    def network(self) -> DynamicDecisionNetwork:
+        return self._problem.network(self._numbers)
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self._statistics.log_likelihoods.sum())
+
+    @cached_property
+    def start_log_likelihood(self) -> float:
+        return float(self._problem.statistics(self._problem.start).log_likelihoods.sum())
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history) - 1
+
+    @property
+    def thin(self) -> dict[str, str]:
+        """The rules and rows that the logs say little about, each with the reason."""
+        return {each.name: why for each, _, why in self._problem.evidence(self._statistics) if why}
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each learned number. `cases` is how often the logs are expected to have used its rule or row."""
+        start, fitted = self._problem.start.tolist(), self._numbers.tolist()
+        return [
+            each.labels(part) | {"start": start[slot], "fitted": fitted[slot], "cases": cases, "thin": bool(why)}
+            for each, cases, why in self._problem.evidence(self._statistics)
+            for part, slot in zip(each.parts, each.slots.tolist(), strict=True)
+        ]
+
+    def summary(self) -> list[str]:
+        logs, held = self._problem.logs, self.held_out
+        lines = [
+            f"Fitted to {counted(sum(map(len, logs)), 'row')} of {counted(len(logs), 'unit')}: the log-likelihood "
+            f"went from {significant(self.start_log_likelihood, 6)} to {significant(self.log_likelihood, 6)}.",
+            f"It settled after {counted(self.iterations, 'iteration')}."
+            if self.converged
+            else f"It had not settled after {counted(self.iterations, 'iteration')}; allow more.",
+        ]
+        if self._problem.model.hidden:
+            tried = (
+                f"the best of {len(self.climbs)} starts" if self.climbs[1:] else "the nearest to the model's numbers"
+            )
+            lines[-1] += f" With hidden states there may be a better fit; this is {tried}."
+        if held:
+            before, after = (significant(each / held.rows) for each in (held.start_log_likelihood, held.log_likelihood))
+            lines.append(f"On {counted(held.units, 'unit')} held out, a row's went from {before} to {after}.")
+        return lines
+
+    def sample(
+        self,
+        draws: int = 500,
+        *,
+        chains: int = 4,
+        warmup: int = 200,
+        seed: int = 0,
+        workers: int = 1,
+        scheduler: str | None = None,
+        progress: Progress = silent,
+    ) -> Posterior:
+        """Draw the numbers from their posterior by Gibbs sampling: `draws` in each chain, after `warmup` more."""
+        return sample(self._problem, self._numbers, draws, chains, warmup, seed, workers, scheduler, progress)
+
+    def save(self, path: PathLike, like: PathLike | None = None) -> None:
+        """Write the fitted model. In YAML, numbers have six digits and thin rows have a comment, and the file keeps
+        the layout and comments of the model file `like`, if that writes every number out."""
+        if like is not None and Path(like).resolve() == Path(path).resolve():
+            raise DDNError(f"cannot write {path}: it is the model that learning started from; choose another name")
+        if Path(path).suffix.lower() not in _YAML:
+            save(self.network, path)
+            return
+        document = self._problem.written(self._numbers)
+        with suppress(ModelError):  # rounding can push a sum past one, or make a covariance singular
+            DynamicDecisionNetwork.from_document(rounded := self._problem.written(self._numbers, 6)).compile()
+            document = rounded
+        notes = {each.place: why for each, _, why in self._problem.evidence(self._statistics) if why}
+        original = None if like is None else Path(like) if Path(like).is_file() else bundled_networks().get(str(like))
+        text = edited(read_text(original), document, notes) if original and original.suffix.lower() in _YAML else None
+        with replacing(path) as scratch:
+            scratch.write_bytes((text or edited(yaml_of(document), document, notes) or yaml_of(document)).encode())
+
+    def __repr__(self) -> str:
+        return f"<Fit: {' '.join(self.summary())}>"

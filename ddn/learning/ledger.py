@@ -1,0 +1,94 @@
+"""Every number that a document's probabilities and numeric sensors write, each in a slot of one vector."""
+
+import copy
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints
+from ddn.network.sources import Place, Source
+
+ZERO, ONE = 0, 1  # the slots that hold these constants
+_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?!\w|\s*\()")
+
+
+class Kind(IntEnum):
+    FIXED = 0
+    FREE = 1
+    TIED = 2  # it names parameters, and follows them
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Numbers that are learned together: a distribution, a mean, a spread or a parameter."""
+
+    table: str
+    case: str
+    place: Place
+    parts: Sequence[str]  # what each number is
+    slots: Ints
+
+    @property
+    def name(self) -> str:
+        return f"{self.table}, {self.case}" if self.case else self.table
+
+    def labels(self, part: str) -> dict[str, str]:
+        return {"table": self.table, "case": self.case, "number": part}
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.start = [0.0, 1.0]
+        self.places: dict[int, Place] = {}  # of the numbers that are learned and written back
+        self.formulas: dict[int, tuple[str, int]] = {}  # each with its variant
+        self._entered: dict[Hashable, tuple[Ints, Kind]] = {}
+
+    def reserve(self, numbers: Sequence[float]) -> Ints:
+        self.start.extend(numbers)
+        return np.arange(len(self.start) - len(numbers), len(self.start))
+
+    def enter(
+        self, source: Source, entries: Sequence[tuple[Place | None, Any]], fixed: bool, *, by_text: bool = False
+    ) -> tuple[Ints, Kind]:
+        """Slots for some numbers that belong together. Variants share those that name no parameter. With `by_text`,
+        groups that write the same formulas share them too, in whatever order."""
+        texts = [str(stated) for _, stated in entries]
+        order = np.argsort(texts, kind="stable") if by_text else np.arange(len(texts))
+        is_tied = any(map(names_in, texts))
+        key: Hashable = (fixed, source.variant * is_tied, *(place or stated for place, stated in entries))
+        if is_tied and by_text:
+            key = (fixed, source.variant, *sorted(texts))
+        if key not in self._entered:
+            slots = self.reserve([source.scope.number(stated) for _, stated in entries])
+            kind = Kind.FIXED if fixed else Kind.TIED if is_tied else Kind.FREE
+            for slot, (place, _), text in zip(slots.tolist(), entries, texts, strict=True):
+                if kind is Kind.TIED and names_in(text):
+                    self.formulas[slot] = (text, source.variant)
+                elif kind is Kind.FREE and place:
+                    self.places[slot] = place
+            self._entered[key] = slots[order], kind
+        slots, kind = self._entered[key]
+        return slots[np.argsort(order)], kind
+
+    def written(self, document: Mapping[str, Any], numbers: Floats, digits: int = 17) -> dict[str, Any]:
+        """A copy of the document that holds these numbers."""
+        changed = copy.deepcopy(dict(document))
+        for slot, place in self.places.items():
+            if numbers[slot] != self.start[slot]:
+                at(changed, place[:-1])[place[-1]] = float(f"{numbers[slot]:.{digits}g}")
+        return changed
+
+
+def names_in(stated: object) -> list[str]:
+    """The parameters that a number's text names."""
+    return _NAME.findall(stated) if isinstance(stated, str) else []
+
+
+def at(document: Any, place: Place) -> Any:
+    for key in place:
+        document = document[key]
+    return document

@@ -1,0 +1,156 @@
+"""Draws of a network's numbers given the logs, and what follows from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ddn.analysis.events import EventLike
+from ddn.arrays import Floats
+from ddn.checks import check_whole_number
+from ddn.errors import DDNError, TooLargeError
+from ddn.extras import optional
+from ddn.inference.engine import Progress, silent
+from ddn.inference.log import Log
+from ddn.learning.across_draws import AdviceAcrossDraws, ForecastBands, advice_across, forecast_bands
+from ddn.learning.problem import Problem
+from ddn.learning.replication import Check, checks_of
+from ddn.network.network import DynamicDecisionNetwork
+from ddn.parallel import spread
+from ddn.records import Records
+from ddn.wording import counted
+
+MOST_DRAWS, MOST_CHAINS, MOST_KEPT_NUMBERS = 1_000_000, 256, 200_000_000
+_DISPERSION = 0.3  # of the chains' starts: enough for R-hat to see, too little to swap hidden values' meanings
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior(Records):
+    """Everything here is approximate, since it comes from a sample. A `level` is an interval's probability."""
+
+    _problem: Problem
+    _fitted: Floats
+    _draws: Floats  # (chains, draws, slots)
+
+    @property
+    def draws(self) -> dict[str, Floats]:
+        """(chains, draws) for each learned number, in the order of `records`."""
+        return {
+            f"{each.name}: {part}" if part else each.name: self._draws[:, :, slot]
+            for each in self._problem.unknowns
+            for part, slot in zip(each.parts, each.slots, strict=True)
+        }
+
+    def records(self, level: float = 0.9) -> list[dict[str, Any]]:
+        """A row for each learned number, with its central interval."""
+        low, high = np.quantile(self._draws, _tails(level), axis=(0, 1))
+        columns = {"fitted": self._fitted, "mean": self._draws.mean(axis=(0, 1)), "low": low, "high": high}
+        return [
+            each.labels(part) | {name: float(column[slot]) for name, column in columns.items()}
+            for each in self._problem.unknowns
+            for part, slot in zip(each.parts, each.slots, strict=True)
+        ]
+
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ holds them: one variable, `number`, along a dimension `name`."""
+        arviz, named = optional("arviz", "arviz"), self.draws
+        numbers = np.stack(list(named.values()), axis=-1)
+        posterior = optional("xarray", "arviz").Dataset(
+            {"number": (("chain", "draw", "name"), numbers)},
+            {"chain": range(len(numbers)), "draw": range(numbers.shape[1]), "name": list(named)},
+        )
+        return arviz.convert_to_inference_data(posterior)
+
+    def diagnostics(self) -> dict[str, tuple[float, float]]:
+        """ArviZ's R-hat and bulk effective sample size, for each number that varies."""
+        arviz = optional("arviz", "arviz")
+        varying = {name: draws for name, draws in self.draws.items() if np.ptp(draws, axis=1).all()}
+        return {name: (float(arviz.rhat(draws)), float(arviz.ess(draws))) for name, draws in varying.items()}
+
+    def networks(self, count: int = 100) -> Iterator[DynamicDecisionNetwork]:
+        """Networks from draws that are evenly spread over the chains."""
+        return map(self._problem.network, self._some(count))
+
+    def check(self, count: int = 100, *, seed: int = 0, progress: Progress = silent) -> list[Check]:
+        """Posterior predictive checks: do the logs look like readings that the model would have given?"""
+        check_whole_number("count", count, 20, MOST_DRAWS)
+        return checks_of(self._problem, np.resize(self._some(count), (count, len(self._fitted))), seed, progress)
+
+    def forecast(
+        self,
+        event: EventLike,
+        log: Log | None = None,
+        *,
+        steps: int | None = None,
+        level: float = 0.9,
+        count: int = 100,
+        progress: Progress = silent,
+    ) -> ForecastBands:
+        """When the event first holds after a unit's `log`, under the default decisions, with credible bands."""
+        fitted, tails = self._problem.network(self._fitted), _tails(level)
+        return forecast_bands(fitted, self._watched(count, progress), event, log, steps, tails)
+
+    def advice(
+        self, log: Log | None = None, *, horizon: int | None = None, count: int = 40, progress: Progress = silent
+    ) -> AdviceAcrossDraws:
+        """The fitted network's advice after a unit's `log`, and how often it is also a draw's."""
+        return advice_across(self._problem.network(self._fitted), self._watched(count, progress), log, horizon)
+
+    def _some(self, count: int) -> Floats:
+        check_whole_number("count", count, 1, MOST_DRAWS)
+        draws = self._draws.reshape(-1, len(self._fitted))
+        return draws[np.unique(np.linspace(0, len(draws) - 1, count).astype(int))]
+
+    def _watched(self, count: int, progress: Progress) -> Iterator[DynamicDecisionNetwork]:
+        for number, network in enumerate(self.networks(count)):
+            progress(number / count)
+            yield network
+
+    def __repr__(self) -> str:
+        chains, draws, _ = self._draws.shape
+        return f"<Posterior: {counted(chains, 'chain')} of {counted(draws, 'draw')} of {counted(len(self.draws), 'number')}>"
+
+
+def _tails(level: float) -> tuple[float, float]:
+    if not (isinstance(level, float) and 0 < level < 1):
+        raise DDNError(f"an interval's level lies above 0 and below 1, not {level!r}")
+    return (1 - level) / 2, (1 + level) / 2
+
+
+def sample(
+    problem: Problem,
+    fitted: Floats,
+    draws: int,
+    chains: int,
+    warmup: int,
+    seed: int,
+    workers: int,
+    scheduler: str | None,
+    progress: Progress,
+) -> Posterior:
+    check_whole_number("draws", draws, 4, MOST_DRAWS)
+    check_whole_number("chains", chains, 1, MOST_CHAINS)
+    check_whole_number("warmup", warmup, 0, MOST_DRAWS)
+    check_whole_number("seed", seed, 0, 2**63)
+    if chains * draws * len(fitted) > MOST_KEPT_NUMBERS:
+        raise TooLargeError(f"the draws would hold more than {MOST_KEPT_NUMBERS:,} numbers; ask for fewer")
+    told = progress if workers == 1 and scheduler is None else silent
+    job, found = partial(_chain, problem, fitted, draws, warmup, seed, chains, told), []
+    for chain in spread(job, range(chains), workers=workers, scheduler=scheduler):
+        found.append(chain)
+        progress(len(found) / chains)
+    return Posterior(problem, fitted, np.array(found))
+
+
+def _chain(
+    problem: Problem, fitted: Floats, draws: int, warmup: int, seed: int, chains: int, progress: Progress, number: int
+) -> Floats:
+    random, kept = np.random.default_rng([number, seed]), np.empty((draws, len(fitted)))
+    sampled = problem.sampled(fitted, problem.shaken(fitted, random, _DISPERSION), random)
+    for sweep, numbers in enumerate(islice(sampled, warmup + draws)):
+        kept[max(sweep - warmup, 0)] = numbers
+        progress((number + sweep / (warmup + draws)) / chains)
+    return kept

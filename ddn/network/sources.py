@@ -1,0 +1,165 @@
+"""Traces the cells of a compiled model's probabilities back to the numbers that its document writes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ddn.arrays import Bools, Ints
+from ddn.model.table import Table
+from ddn.model.variables import STEP, Space, Variable, next_name
+from ddn.network.compiler import _Compiler
+from ddn.network.layout import TABLE_KEYS
+from ddn.network.plain import is_list
+from ddn.network.scope import Condition, Scope
+from ddn.network.statements import NOISY_FORMS, _first_matches, form_of
+
+Place = tuple[str | int, ...]  # the keys that lead to a part of a document
+# A number's key (its distribution times the count of values, plus its value), its place, and what is written there.
+# A number that follows from the others has no place.
+Entry = tuple[int, Place | None, Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table as it is written, and as the copies of one variant have it."""
+
+    place: Place
+    name: str  # such as `bearing.next` or `fan.hum.reading`
+    variant: int  # 0 for the model's own nodes
+    tables: tuple[str, ...]  # as `Model.tables` calls them
+    stated: Any
+    node: Mapping[str, Any]
+    node_place: Place
+    table: Table
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """Those that a source writes: one for each rule, row or noisy cause."""
+
+    values: Variable
+    entries: list[Entry]
+    describe: Callable[[int], str]
+    reads: Bools  # by the table's stored cell: false where a sensor is silent
+    of_cells: Ints | None  # by stored cell, the distribution that it follows
+    causes: Bools | None = None  # instead, (stored cells, distributions): those whose worst draw it follows
+
+
+def sources_in(document: Mapping[str, Any]) -> Iterator[Source]:
+    """`document` holds only lists, maps, text and numbers."""
+    compiler = _Compiler(document)
+    for number, variant in enumerate([compiler.shared, *compiler.variants]):
+        copies = compiler.copies.get(variant.component, {"": variant})
+        prefixes = [prefix for prefix, each in copies.items() if each is variant]
+        nodes, scopes = compiler._nodes(variant), compiler._scopes(variant)
+        tables = [table for state in nodes.states for table in (state.initial, state.transition)]
+        tables += [sensor.reading for sensor in nodes.sensors]
+        paths = [
+            (kind, name, key) for kind, keys in TABLE_KEYS.items() for name in variant.section(kind) for key in keys
+        ]
+        above = ("components", variant.component) if variant.component else ()
+        for (section, name, key), table in zip(paths, tables, strict=True):
+            path = (section, name, key)
+            yield Source(
+                (*above, *variant.replaced.get(path, (path,))[0]),
+                f"{variant.prefix}{name}.{key}",
+                number,
+                tuple(next_name(prefix + name) if key == "next" else prefix + name for prefix in prefixes),
+                variant.table(*path),
+                variant.section(section)[name],
+                (*above, section, name),
+                table,
+                scopes[key],
+            )
+
+
+def outcomes_of(source: Source) -> list[tuple[Place, Any, str]]:
+    """Each rule's outcome, between its place and its name in words. Any other table is one outcome."""
+    if not is_list(source.stated) or not isinstance(source.stated[0], Mapping):
+        return [(source.place, source.stated, "")]
+    return [((*source.place, k, "then"), rule["then"], _named("rule", k, rule)) for k, rule in enumerate(source.stated)]
+
+
+def distributions_of(source: Source) -> Distributions:
+    table, scope = source.table, source.scope
+    values = Variable(source.name, tuple(map(str, source.node["values"])))
+    reads, form = table.outcomes < values.size, form_of(source.stated, values.values)
+    if form in NOISY_FORMS:
+        return _causes(source, form, values, reads)
+    if form in ("rows", "cells"):
+        return _rows(source, form, values, reads)
+    outcomes = outcomes_of(source)
+    parents, chosen, _ = _first_matches(source.stated, str, scope, scope.condition(source.node.get("when", {})))
+    of_cells = np.broadcast_to(chosen[tuple(table.positions(each.name) for each in parents)], reads.shape)
+    entries = [entry for k, (place, then, _) in enumerate(outcomes) for entry in _entries(k, place, then, values)]
+    return Distributions(values, entries, lambda k: outcomes[k][2], reads, of_cells)
+
+
+def scalars_in(place: Place, stated: Any) -> Iterator[tuple[Place, Any]]:
+    """The numbers of nested lists, in order."""
+    if not is_list(stated):
+        yield place, stated
+        return
+    for index, item in enumerate(stated):
+        yield from scalars_in((*place, index), item)
+
+
+def _entries(distribution: int, place: Place, stated: Any, values: Variable) -> list[Entry]:
+    first = distribution * values.size
+    if isinstance(stated, Mapping):
+        return [(first + values.index(value), (*place, value), chance) for value, chance in stated.items()]
+    if is_list(stated):
+        return [(first + position, (*place, position), chance) for position, chance in enumerate(stated)]
+    return [(first + values.index(stated), None, 1)]
+
+
+def _rows(source: Source, form: str, values: Variable, reads: Bools) -> Distributions:
+    table, stated = source.table, source.stated
+    parents = [source.scope.resolve(name) for name in stated.get("given", [])]
+    positions = [table.positions(each.name) for each in parents]
+    written = list(scalars_in((*source.place, "table"), stated["table"])) if form == "rows" else []
+    for axis, phases in enumerate(parents):
+        if phases.name == STEP:
+            steps = len(written) * phases.size // (Space(tuple(parents)).size * values.size)
+            positions[axis] = np.minimum(np.array(list(map(int, phases.values))), steps - 1)[positions[axis]]
+            parents[axis] = Variable(STEP, tuple(map(str, range(steps))))
+    named = zip(stated.get("given", []), parents, strict=True)
+    space = Space(tuple(Variable(str(name), each.values) for name, each in named))
+    entries: list[Entry] = [(key, place, chance) for key, (place, chance) in enumerate(written)]
+    for number, (*case, value, chance) in enumerate(stated.get("cells", [])):
+        row = int(space.join(np.array([each.index(v) for each, v in zip(parents, case, strict=True)], np.int64)))
+        entries.append(
+            (row * values.size + values.index(value), (*source.place, "cells", number, len(case) + 1), chance)
+        )
+    of_cells = space.join(np.array(positions, np.int64).reshape(len(parents), len(reads)).T)
+    return Distributions(values, entries, lambda row: _case(space.assignment(row)), reads, of_cells)
+
+
+def _causes(source: Source, form: str, values: Variable, reads: Bools) -> Distributions:
+    stated, place = source.stated[form], (*source.place, form)
+    effects = [((*place, "causes", k, "then"), cause["then"]) for k, cause in enumerate(stated["causes"])]
+    names = [_named("cause", k, cause) for k, cause in enumerate(stated["causes"])]
+    conditions: list[Condition] = [source.scope.condition(cause.get("if", {})) for cause in stated["causes"]]
+    if "leak" in stated:
+        effects, names, conditions = [*effects, ((*place, "leak"), stated["leak"])], [*names, "leak"], [*conditions, {}]
+    entries: list[Entry] = []
+    causes = np.ones((len(reads), len(effects)), bool)
+    for k, ((where, effect), condition) in enumerate(zip(effects, conditions, strict=True)):
+        if form == "noisy_or":
+            entries += [(2 * k, None, f"1 - ({effect})"), (2 * k + 1, where, effect)]
+        else:
+            entries += _entries(k, where, effect, values)
+        for axis, accepted in condition.items():
+            causes[:, k] &= np.isin(source.table.positions(axis), accepted)
+    return Distributions(values, entries, names.__getitem__, reads, None, causes)
+
+
+def _named(word: str, number: int, rule: Mapping[str, Any]) -> str:
+    return f"{word} {number + 1} ({_case(rule.get('if', {})) or 'otherwise'})"
+
+
+def _case(condition: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={'/'.join(map(str, v)) if is_list(v) else v}" for name, v in condition.items())
