@@ -78,9 +78,6 @@ def log_options(command: Command) -> Command:
     return functools.reduce(lambda inner, add: add(inner), reversed(options), command)
 
 
-order_options = log_options
-
-
 def unit_option(command: Command) -> Command:
     """For a command that takes a log: `--unit`, and the `log_options`."""
     unit = click.option("--unit", metavar="NAME", help="Use this unit of a log that holds several.")

@@ -12,8 +12,8 @@ from ddn.cli.inputs import (
     chosen_policy,
     horizon_option,
     json_option,
+    log_options,
     one_log,
-    order_options,
     policy_option,
     seed_option,
     takes_model,
@@ -53,7 +53,7 @@ _ONLY_LIVE = ("journal", "history", "order", "check_order")
     "--journal", metavar="FILE", help="With --live, the log to keep and resume from.  [default: NAME.journal.csv]"
 )
 @click.option("--history", metavar="LOG", help="With --live, begin a new journal with this log's rows.")
-@order_options
+@log_options
 @json_option
 def run(
     network: ddn.DynamicDecisionNetwork,

@@ -14,8 +14,8 @@ from ddn.cli.inputs import (
     chosen_policy,
     horizon_option,
     json_option,
+    log_options,
     logs_in,
-    order_options,
     policy_option,
     takes_model,
     time_option,
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @time_option()
 @click.option("--top", type=click.IntRange(1), default=40, show_default=True, help="Units to show in the table.")
 @click.option("-o", "--output", metavar="FILE", help="Write every unit to this CSV file.")
-@order_options
+@log_options
 @json_option
 def worklist(
     network: ddn.DynamicDecisionNetwork,

@@ -1,7 +1,9 @@
 import pytest
 
 import ddn
-from ddn.formats.row_times import uneven_rows
+from ddn.formats.logs import LogWarning
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 PUMP = ddn.load("pump")
 
@@ -23,7 +25,7 @@ def read(tmp_path, heading, times, **settings):
     ],
 )
 def test_a_log_sorted_newest_first_is_refused(tmp_path, heading, times):
-    assert uneven_rows(read(tmp_path, heading, times)) is None
+    assert len(read(tmp_path, heading, times)[0]) == 3
     with pytest.raises(ddn.EvidenceError, match=f"{heading} runs backwards, from {times[2]} to {times[0]}; sort"):
         read(tmp_path, heading, times[::-1])
     assert len(read(tmp_path, heading, times[::-1], check_order=False)[0]) == 3
@@ -38,7 +40,7 @@ def test_a_log_sorted_newest_first_is_refused(tmp_path, heading, times):
     ],
 )
 def test_other_labels_pass(tmp_path, heading, times):
-    assert uneven_rows(read(tmp_path, heading, times)) is None
+    assert len(read(tmp_path, heading, times)[0]) == len(times)
 
 
 @pytest.mark.parametrize(
@@ -50,4 +52,5 @@ def test_other_labels_pass(tmp_path, heading, times):
     ],
 )
 def test_missed_steps_and_mixed_machines_draw_a_warning(tmp_path, heading, times, words):
-    assert words in uneven_rows(read(tmp_path, heading, times))
+    with pytest.warns(LogWarning, match=words):
+        read(tmp_path, heading, times)

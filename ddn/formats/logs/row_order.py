@@ -38,6 +38,9 @@ def as_responses(rows: Log, last_is_taken: bool) -> Log:
         rows,
         actions=np.insert(rows.actions[: len(rows) - 1 + extra], 0, model.start_options, axis=0),
         readings=np.pad(rows.readings, [(0, extra), (0, 0)], constant_values=-1),
+        numbers={
+            name: np.pad(each, [(0, extra), (0, 0)], constant_values=np.nan) for name, each in rows.numbers.items()
+        },
         has_start=True,
         labels={name: [*cells, *[""] * extra] for name, cells in rows.labels.items()},
         lines=[*rows.lines, *rows.lines[-1:][:extra]],

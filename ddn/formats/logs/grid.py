@@ -1,0 +1,111 @@
+"""From rows of text to a sheet: which row is the header, and the columns below it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ddn.arrays import Ints
+from ddn.errors import EvidenceError, TooLargeError, listed
+from ddn.formats.sheet import BLANKS, Column, Sheet, folded
+
+LINES_BEFORE_HEADER = 50
+LINES_SAMPLED = 2 * LINES_BEFORE_HEADER
+MOST_COLUMNS, MOST_CELLS = 100_000, 100_000_000
+_CHUNK_CELLS = 20_000
+_WORD = re.compile(r"(?![-+]?[\d.,]+[eE][-+]?\d+$|\d+-\d+-\d+T\d).*?[^\W\d_]", re.DOTALL)
+
+Chunk = tuple[Sequence[int], list[list[str]]]  # rows, after their lines
+
+
+class Header(NamedTuple):
+    names: int  # how many of its cells are the names sought
+    width: int
+    row: int
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str] | None) -> Header | None:
+    """The first of the rows that show the most `wanted` names; with none to go by, the most words of their own."""
+    cells = [[folded(cell.strip().strip('"')) for cell in row[:MOST_COLUMNS]] for row in rows]
+    if wanted is None:
+        uses = Counter(pair for row in cells for pair in enumerate(row) if pair[1] not in BLANKS)
+        counts = [sum(uses[pair] == 1 and bool(_WORD.match(pair[1])) for pair in enumerate(row)) for row in cells]
+        # A title may be as wide as a narrow table, but an empty row follows it.
+        for row in range(len(cells) - 2):
+            if not any(cells[row + 1]) and max(counts[row + 2 :]) >= counts[row]:
+                counts[row] = 0
+            elif counts[row] == max(counts):
+                break
+    else:
+        names = {folded(name) for name in wanted}
+        counts = [len(names.intersection(row)) for row in cells]
+    found = [Header(count, len(rows[row]), row) for row, count in enumerate(counts[:LINES_BEFORE_HEADER]) if count]
+    return max(found, key=lambda each: (each.names, each.width if wanted else 0), default=None)
+
+
+def no_header(source: str, wanted: Sequence[str] | None) -> EvidenceError:
+    if wanted is None:
+        return EvidenceError(f"{source}: found no header row; add a first row that names each column")
+    return EvidenceError(f"{source}: found no header row that names any of: {listed(wanted)}")
+
+
+def check_size(source: str, rows: int, width: int) -> None:
+    if width > MOST_COLUMNS or rows * width > MOST_CELLS:
+        raise TooLargeError(
+            f"{source} is over the limit of {MOST_COLUMNS:,} columns or {MOST_CELLS:,} cells; "
+            "delete the columns that are not needed, or split it by unit"
+        )
+
+
+def chunk_rows(width: int) -> int:
+    return max(_CHUNK_CELLS // max(width, 1), 200)
+
+
+def sheet_of_rows(source: str, header: Sequence[str], chunks: Iterable[Chunk], separator: str = "") -> Sheet:
+    """Encoded a chunk at a time, so that a long file never exists as one string for each cell."""
+    width, count = len(header), 0
+    positions: list[dict[str, int]] = [{} for _ in header]
+    codes: list[list[Ints]] = [[np.zeros(0, np.int32)] for _ in header]
+    lines = [np.zeros(0, np.int64)]
+    for numbers, rows in chunks:
+        check_size(source, count := count + len(rows), width)
+        if set(map(len, rows)) != {width}:
+            rows = [_fitted(row, width, f"{source}, line {line}") for line, row in zip(numbers, rows, strict=True)]
+        lines.append(np.array(numbers, np.int64))
+        flat = list(chain.from_iterable(rows))
+        for number, (known, parts) in enumerate(zip(positions, codes, strict=True)):
+            cells = flat[number::width]
+            here = {cell: known.setdefault(cell.strip(), len(known)) for cell in dict.fromkeys(cells)}
+            parts.append(np.fromiter(map(here.__getitem__, cells), np.int32, len(cells)))
+    columns = [Column(list(known), np.concatenate(parts)) for known, parts in zip(positions, codes, strict=True)]
+    return sheet_of_columns(source, header, columns, np.concatenate(lines), separator)
+
+
+def _fitted(row: list[str], width: int, place: str) -> list[str]:
+    if "".join(row[width:]).strip():
+        cure = "put quotes around a cell that holds the separator, or add a heading"
+        raise EvidenceError(f"{place}: {len(row)} cells under {width} headings; {cure}")
+    return row[:width] + [""] * (width - len(row))
+
+
+def sheet_of_columns(
+    source: str, header: Sequence[str], columns: Sequence[Column], lines: Ints, separator: str = ""
+) -> Sheet:
+    """Without the empty rows, or the columns that are empty and unnamed."""
+    is_filled = np.zeros(len(lines), bool)
+    for column in columns:
+        is_filled |= column.codes != (column.texts.index("") if "" in column.texts else -1)
+    named: dict[str, Column] = {}
+    for number, (heading, column) in enumerate(zip(header, columns, strict=True)):
+        if (name := heading.strip()) in named:
+            raise EvidenceError(f"{source}: the column {name} appears twice; rename or delete one")
+        if name or any(column.texts):
+            if not is_filled.all():
+                codes, used = pd.factorize(column.codes[is_filled])
+                column = Column([column.texts[code] for code in used.tolist()], codes.astype(np.int32))
+            named[name or f"column {number + 1}"] = column
+    return Sheet(source, named, lines[is_filled], separator)

@@ -1,0 +1,83 @@
+"""Logs as files that read back the same."""
+
+import csv
+import gzip
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+from ddn.errors import DDNError
+from ddn.files import PathLike, replacing
+from ddn.formats.logs.columns import UNIT, column_names
+from ddn.formats.logs.sources import JSON_LINES, WORKBOOKS, suffix_of
+from ddn.formats.logs.typed import is_plain_number
+from ddn.formats.sheet import as_text
+from ddn.inference.belief import BLANK
+from ddn.inference.log import START, Log
+from ddn.model.factored import Decision, Sensor
+from ddn.model.variables import NO_READING, STEP
+
+
+def write_logs(logs: Iterable[Log], path: PathLike) -> None:
+    """Write logs of one model, with a `unit` column if they name their units.
+
+    The suffix chooses among .tsv, .xlsx and .jsonl, and anything else is CSV. After any of them, .gz packs the file.
+    """
+    rows, suffix = _rows(logs), suffix_of(path)
+    with replacing(path) as scratch, (gzip.open if scratch.suffix.lower() == ".gz" else open)(scratch, "wb") as stream:
+        if suffix == ".xlsx":
+            from ddn.formats.logs.workbook import write_workbook  # its library is slow to import
+
+            return write_workbook(rows, stream)
+        if suffix in WORKBOOKS:
+            raise DDNError(f"cannot write {path}; name a .xlsx file")
+        with io.TextIOWrapper(stream, "utf-8", newline="") as file:
+            if suffix in JSON_LINES:
+                headings = next(rows, [])
+                for row in rows:
+                    record = {name: _typed(cell) for name, cell in zip(headings, row, strict=True)}
+                    file.write(json.dumps(record, ensure_ascii=False) + "\n")
+            else:
+                writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n")
+                writer.writerows(map(as_text, row) for row in rows)
+
+
+def _typed(cell: str) -> object:
+    return json.loads(cell) if is_plain_number(cell) else cell or None
+
+
+def _rows(logs: Iterable[Log]) -> Iterator[Sequence[str]]:
+    """The headings, then every log's cells."""
+    headings = None
+    for columns in map(_written, logs):
+        if headings is None:
+            yield (headings := list(columns))
+        elif list(columns) != headings or UNIT not in columns:
+            raise DDNError("logs that share a file need the same columns, and a `unit` each")
+        yield from zip(*columns.values(), strict=True)
+
+
+def _written(log: Log) -> dict[str, Sequence[str]]:
+    model = log.model
+    if log.likelihoods or (log.unit is not None and UNIT in column_names(model)):
+        raise DDNError(f"a log file cannot hold soft evidence, or several units if a variable is named `{UNIT}`")
+    columns: dict[str, Sequence[str]] = {} if log.unit is None else {UNIT: [log.unit] * len(log)}
+    columns[STEP] = [START] * log.has_start + [str(step + 1) for step in range(log.steps)]
+    for variable, codes in zip((*model.decisions, *model.readables), (*log.actions.T, *log.readings.T), strict=True):
+        skipped = log.has_start and isinstance(variable, Decision)
+        cells = ["" if code == BLANK else variable.values[code] for code in codes[skipped:].tolist()]
+        if isinstance(variable, Sensor) and variable.gaussian:
+            columns |= _numeric(log, variable.name, variable.gaussian.columns, cells)
+        else:
+            columns[variable.name] = [""] * skipped + cells
+    return columns | dict(log.labels)
+
+
+def _numeric(log: Log, sensor: str, headings: Sequence[str], bins: list[str]) -> dict[str, Sequence[str]]:
+    """A row that has only its bin names it, under the sensor's own name."""
+    columns: dict[str, Sequence[str]] = {heading: [""] * len(log) for heading in headings}
+    for heading, numbers in zip(headings, log.numbers[sensor].T.tolist(), strict=True) if sensor in log.numbers else ():
+        columns[heading] = ["" if number != number else repr(number) for number in numbers]
+    if set(bins) - {"", NO_READING}:
+        columns[sensor] = [cell or name for cell, name in zip(columns.get(sensor, bins), bins, strict=True)]
+    return columns
