@@ -139,17 +139,21 @@ def check_output(path: str | None, *others: str | None) -> None:
         raise DDNError(f"cannot write {path}: this command also uses that file; choose another name")
 
 
+def reading_settings() -> dict[str, Any]:
+    """What the `log_options` ask of `read_logs`."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(_READING, {}) if context else {}
+
+
 def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) -> list[ddn.Log]:
     """The logs in a file, or in a bundled one if there is no such file; only `unit`'s, if that is given."""
     from ddn.formats.logs import LogWarning
 
     bundled = next(iter(ddn.bundled_networks().values())).parent / name
     is_bundled = not Path(name).exists() and Path(name).name == name and bundled.is_file()
-    context = click.get_current_context(silent=True)
-    settings = context.meta.get(_READING, {}) if context else {}
     with progress("reading the log") as show, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LogWarning)
-        logs = ddn.read_logs(network, bundled if is_bundled else name, progress=show, **settings)
+        logs = ddn.read_logs(network, bundled if is_bundled else name, progress=show, **reading_settings())
     if unit is not None and unit not in [log.unit for log in logs]:
         cure = "" if logs[0].unit else ". To name the column that tells units apart, use --unit-column"
         raise DDNError(f"{name}: {unknown('unit', unit, [log.unit for log in logs if log.unit])}{cure}")
