@@ -28,7 +28,7 @@ from ddn.cli.output import number, print_json, progress, say
     "If nothing is hidden, also value_iteration, policy_iteration, "
     "modified_policy_iteration, backward_induction or rtdp.",
 )
-@click.option("-o", "--output", metavar="POLICY", help="Save the policy (.npz), for `--policy`.")
+@click.option("-o", "--output", metavar="POLICY", help="Save the policy (.npz, .alpha or .policy), for `--policy`.")
 @json_option
 def solve(
     network: ddn.DynamicDecisionNetwork,
@@ -44,11 +44,11 @@ def solve(
     A model too big for bounds gets a simulated estimate of what its policy earns.
     Ctrl-C stops the search and keeps the best policy so far.
     """
-    from ddn.formats.policy_file import check_policy_name
+    from ddn.formats.vector_files import check_has_vectors
 
     check_output(output)
     if output:
-        check_policy_name(output)
+        check_has_vectors(network.compile(), output, method.replace("-", "_"), horizon)
     with _interruptions() as interrupted, progress("solving") as show:
 
         def report(seconds: float, lower: float, upper: float) -> None:
@@ -63,11 +63,10 @@ def solve(
             progress=report,
             should_stop=interrupted,
         )
-        if output:
-            ddn.save_policy(solution, output)
+        notes = ddn.save_policy(solution, output) if output else []
     if as_json:
         keys = ("lower", "upper", "estimate", "standard_error", "seconds", "stopped", "converged", "method")
-        print_json({key: getattr(solution, key) for key in keys})
+        print_json({key: getattr(solution, key) for key in keys} | ({"notes": notes} if notes else {}))
         return
     bounded = math.isfinite(solution.lower) or math.isfinite(solution.upper)
     if bounded:
@@ -80,7 +79,7 @@ def solve(
     if not solution.converged:
         say(f"{'The bounds have not met' if bounded else 'No bounds are known'}, so the policy is approximate.")
     if output:
-        say(f"Saved the policy as {output}.")
+        say(" ".join([f"Saved the policy as {output}.", *notes]))
 
 
 @contextmanager

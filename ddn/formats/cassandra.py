@@ -30,7 +30,7 @@ _SHORTHANDS = {
     ("O", 2): ("uniform",),
 }
 _SHORTHAND_WORDS = {word for words in _SHORTHANDS.values() for word in words}
-_RESERVED = {*_HEADER, *_TABLE_AXES, *_SHORTHAND_WORDS, "reward", "cost", "start", "include", "exclude"}
+RESERVED = {*_HEADER, *_TABLE_AXES, *_SHORTHAND_WORDS, "reward", "cost", "start", "include", "exclude"}
 _SIGNS = {"reward": 1.0, "rewards": 1.0, "cost": -1.0, "costs": -1.0}
 
 _COMMENT = re.compile(r"#[^\r\n]*")
@@ -219,7 +219,7 @@ def _labels(words: list[str]) -> Sequence[str]:
     for word, count in Counter(words).items():
         if not _NAME.fullmatch(word):
             raise ModelError(f"a name is a letter, then letters, digits, - or _, and {word[:40]!r} is not")
-        if word in _RESERVED:
+        if word in RESERVED:
             raise ModelError(f"{word!r} is a word of the format, so it cannot be a name; choose another")
         if count > 1:
             raise ModelError(f"{word!r} is listed twice")

@@ -15,6 +15,7 @@ from ddn.model.variables import next_name
 ACTION, STATE, OBSERVATION = "action", "state", "observation"
 NEXT_STATE = next_name(STATE)
 EVERY = -1  # the position of a wildcard
+_MOST_LOOKUPS = 16 * MOST_CELLS  # four axes have 16 patterns of wildcards
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,13 @@ class Writes:
         self._positions.extend(leading + [EVERY] * (len(self.shape) - len(leading)))
         self._numbers.append(number)
 
-    def replace(self, leading: list[int], trailing: Sequence[Ints], numbers: Floats) -> None:
-        """Clear the cells under `leading`, then set those at the `trailing` positions."""
+    def replace(self, leading: list[int], trailing: Sequence[Ints], numbers: Floats, axes: Sequence[int] = ()) -> None:
+        """Clear the cells under `leading`, then set those at the `trailing` positions along `axes` or the last axes."""
         _check_cells(len(self._numbers) + len(numbers))
         self.fill(leading, 0.0)
         positions = np.empty((len(numbers), len(self.shape)), np.intc)
         positions[:, : len(leading)] = leading
-        positions[:, len(leading) :] = np.transpose(trailing)
+        positions[:, list(axes) or slice(len(leading), None)] = np.transpose(trailing)
         self._positions.frombytes(positions.tobytes())
         self._numbers.frombytes(numbers.tobytes())
 
@@ -65,6 +66,8 @@ class Writes:
                 offsets = grid_offsets([self.sizes[axis] for axis in axes], [self.strides[axis] for axis in axes])
                 touched.append((keys[:, None] + offsets).ravel())
         keys = _distinct(np.concatenate(touched))
+        if len(keys) * len(layers) > _MOST_LOOKUPS:
+            raise TooLargeError(f"wildcards overlap in {len(layers):,} patterns on {len(keys):,} cells; use fewer")
         return Table.from_cells(self.axes, self.shape, keys, self._latest(layers, keys))
 
     def reward_table(self, transition: Table, reading: Table | None) -> Table:

@@ -1,7 +1,8 @@
 """What the readers of other programs' model files share: names, counts and numbers."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,12 @@ MOST_VALUES = 1_000_000
 def network_name(path: PathLike) -> str:
     file = Path(path)
     return Path(file.stem).stem if file.suffix.lower() == ".gz" else file.stem
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """The name, or else the first of name_2, name_3, ... that is free."""
+    candidates = (name if number == 1 else f"{name}_{number}" for number in itertools.count(1))
+    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def value_count(word: str) -> int:

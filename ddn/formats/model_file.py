@@ -11,8 +11,9 @@ import numpy as np
 import yaml
 
 from ddn.errors import DDNError, ModelError, located
-from ddn.files import PathLike, read_text, replacing
+from ddn.files import PathLike, read_text
 from ddn.formats import yaml_text
+from ddn.formats.packing import format_suffix, write_lines
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import STEP, Variable, base_name
@@ -109,12 +110,11 @@ def yaml_of(document: Mapping[str, Any]) -> str:
 def write_model_file(network: DynamicDecisionNetwork, path: PathLike) -> None:
     """Write the network as it was stated: rules stay rules, and parameters stay named."""
     plain = plain_document(network)
-    if Path(path).suffix.lower() == ".json":
+    if format_suffix(path) == ".json":
         text = json.dumps({"format": FORMAT_VERSION} | plain, indent=1, ensure_ascii=False) + "\n"
     else:
         text = yaml_of(plain)
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    write_lines(path, [text.removesuffix("\n")])
 
 
 def _axes_at(

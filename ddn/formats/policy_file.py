@@ -10,13 +10,15 @@ the plans are worked out again on loading. Tree search has only its settings.
 import json
 import zipfile
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ddn.errors import DDNError, TooLargeError
 from ddn.files import PathLike, replacing
+from ddn.formats.packing import check_growth, format_suffix, within_memory
+from ddn.formats.vector_files import VECTOR_SUFFIXES, read_vectors, write_vectors
+from ddn.formats.vector_layout import ListedPolicy
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.planning.decomposition.outlook import Outlook
@@ -35,13 +37,10 @@ MOST_POLICY_BYTES = 8 * 2**30
 _SUMMARY = ("lower", "upper", "method", "converged", "stopped", "seconds")
 
 
-def check_policy_name(path: PathLike) -> None:
-    if Path(path).suffix.lower() in (".alpha", ".policy"):
-        raise DDNError(f"{path}: other solvers' policy formats are not supported; use a name that ends in .npz")
-
-
-def save_policy(solution: Solution, path: PathLike) -> None:
-    check_policy_name(path)
+def save_policy(solution: Solution, path: PathLike) -> list[str]:
+    """Write ddn's own format, unless the name ends in `.alpha` or `.policy`. Returns notes on what the file lacks."""
+    if format_suffix(path) in VECTOR_SUFFIXES:
+        return write_vectors(solution, path)
     policy = solution.policy
     header: dict[str, Any] = {"format": FORMAT_VERSION, "fingerprint": solution.fingerprint}
     header |= {"end": getattr(policy, "end", None), "estimate": [solution.estimate, solution.standard_error]}
@@ -60,20 +59,28 @@ def save_policy(solution: Solution, path: PathLike) -> None:
         header |= {"kind": "search", "simulations": policy.simulations, "depth": policy.depth}
     else:
         header |= {"kind": "vectors", "description": policy.method, "layers": [each.layer for each in policy.vectors]}
+        header |= {"kind": "listed"} if isinstance(policy, ListedPolicy) else {}
         for number, each in enumerate(policy.vectors):
             arrays |= {f"{part}_{number}": getattr(each, part) for part in ("states", "values", "actions")}
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, header=np.array(json.dumps(header)), **arrays)
+    return []
 
 
 def load_policy(network: Compilable, path: PathLike) -> Solution:
-    """The solution saved at `path`, if it was made for this very model."""
-    check_policy_name(path)
+    """The solution saved at `path`, if it was made for this very model. Another solver's file need only fit."""
     model = network.compile()
+    with within_memory(path):
+        return read_vectors(model, path) if format_suffix(path) in VECTOR_SUFFIXES else _read_arrays(model, path)
+
+
+def _read_arrays(model: Model, path: PathLike) -> Solution:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_POLICY_BYTES:
-                raise TooLargeError(f"{path} unpacks to more than {MOST_POLICY_BYTES // 2**30} GB")
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > MOST_POLICY_BYTES:
+            raise TooLargeError(f"{path} unpacks to more than {MOST_POLICY_BYTES // 2**30} GB")
+        check_growth(path, unpacked)
         with np.load(path, allow_pickle=False) as arrays:
             header = json.loads(str(arrays["header"]))
             if header["format"] != FORMAT_VERSION:
@@ -86,6 +93,7 @@ def load_policy(network: Compilable, path: PathLike) -> Solution:
                     "its parameters; solve this model again"
                 )
             readers = {"states": _by_state, "vectors": _by_vectors, "components": _by_components, "search": _by_search}
+            readers["listed"] = _by_vectors
             policy, (estimate, error) = readers[header["kind"]](model, header, arrays), header["estimate"]
             summary = {key: header[key] for key in _SUMMARY}
             return Solution(policy, **summary, estimate=estimate, standard_error=error)
@@ -130,6 +138,8 @@ def _by_vectors(model: Model, header: dict[str, Any], arrays: Any) -> SolvedPoli
         _checked(model, each.values, each.actions)
         _require(each.values.shape == (*each.actions.shape, *each.states.shape) and (np.diff(each.states) > 0).all())
         vectors.append(each)
+    if header["kind"] == "listed":
+        return ListedPolicy(model, vectors, header["description"])
     return VectorPolicy(model, BeliefSpace(flatten_to_pomdp(model), header["end"]), vectors, header["description"])
 
 

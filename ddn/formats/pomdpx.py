@@ -3,19 +3,20 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import DefusedXMLParser
 
 from ddn.arrays import Floats
 from ddn.errors import DDNError, ModelError, TooLargeError, listed, located, unknown
-from ddn.files import PathLike, read_bytes
-from ddn.formats.foreign import MOST_VALUES, discount, network_name, number_block, value_count
+from ddn.files import PathLike
+from ddn.formats.cassandra_tables import EVERY, Writes
+from ddn.formats.foreign import MOST_VALUES, discount, network_name, number_block, unused, value_count
+from ddn.formats.table_algebra import unit
+from ddn.formats.xml_tree import parse_xml
 from ddn.model.table import MOST_CELLS, Table
 from ddn.model.variables import STEP, Variable, next_name
 from ddn.network.network import DynamicDecisionNetwork
@@ -34,6 +35,8 @@ _SECTIONS = {
     "ObsFunction": (_READING, (_ACTION, _AFTER)),
     _REWARDS: (_REWARD, (_ACTION, _BEFORE, _AFTER, _READING)),
 }
+# Its position on each axis, the axes that it steps through, and its numbers.
+_Entry = tuple[list[int], list[int], Table]
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class _Declared(Variable):
 
 def read_pomdpx(path: PathLike) -> DynamicDecisionNetwork:
     """A checked network with one node for each of the file's variables."""
-    reader = _Reader(*_parse(path))
+    reader = _Reader(*parse_xml(path))
     try:
         network = reader.network(network_name(path))
     except DDNError:
@@ -55,26 +58,6 @@ def read_pomdpx(path: PathLike) -> DynamicDecisionNetwork:
     with located(str(path)):
         network.compile()
     return network
-
-
-def _parse(path: PathLike) -> tuple[Element, dict[Element, int]]:
-    """The root, and the line on which each element begins."""
-    lines: dict[Element, int] = {}
-
-    def element(tag: str, attributes: dict[str, str]) -> Element:
-        made = Element(tag.rpartition("}")[2], attributes)
-        lines[made] = parser.parser.CurrentLineNumber
-        return made
-
-    content = read_bytes(path)
-    parser = DefusedXMLParser(target=TreeBuilder(element_factory=element))
-    try:
-        parser.feed(content)
-        return parser.close(), lines
-    except DefusedXmlException:
-        raise ModelError(f"{path}: XML entities are not read; write their text out") from None
-    except (ParseError, LookupError, ValueError) as error:  # the last two are for unusable encodings
-        raise ModelError(f"{path}: this is not valid XML: {error}") from None
 
 
 class _Reader:
@@ -186,39 +169,58 @@ class _Reader:
         if len({each.spelling for each in (*parents, *children)}) < len(parents) + len(children):
             raise ModelError("a variable is named twice in <Var> and <Parent>")
         if section == _REWARDS:
-            array = self._array(block, parents, [])
-            name = _unused(children[0].name, set(self.utilities))
-            self.utilities[name] = Table.from_dense(tuple(each.name for each in parents), array)
+            self.utilities[unused(children[0].name, self.utilities)] = self._filled(block, parents, [])
             return
         for child in children:
             if child.spelling in self.tables:
                 raise ModelError(f"{child.spelling} already has a table; remove one")
-        axes = tuple(each.name for each in (*parents, *children))
-        conditionals = _conditionals(self._array(block, parents, children), len(children))
-        for child, array in zip(children[::-1], conditionals, strict=True):
-            self.tables[child.spelling] = Table.from_dense(axes[: array.ndim], array)
+        table = self._filled(block, parents, children)
+        if len(children) == 1:
+            self.tables[children[0].spelling] = table
+            return
+        for child, array in zip(children[::-1], _conditionals(table.dense, len(children)), strict=True):
+            self.tables[child.spelling] = Table.from_dense(table.axes[: array.ndim], array)
 
-    def _array(self, block: Element, parents: list[_Declared], children: list[_Declared]) -> Floats:
+    def _filled(self, block: Element, parents: list[_Declared], children: list[_Declared]) -> Table:
         """A block's entries, applied in order. A reward has no children."""
         parameter = self._only(block, "Parameter")
         if parameter.get("type", "TBL").strip() != "TBL":
             raise ModelError(f"only TBL parameters are read, not {parameter.get('type')}; write it out as a table")
         variables = [*parents, *children]
-        array = np.zeros(checked_shape([*variables]))
-        self._spend(array.size)
-        for entry in self._children(parameter, "Entry"):
-            tokens = self._words(entry, "Instance")
-            if len(tokens) != len(variables):
-                names = listed(each.spelling for each in variables) or "no variable"
-                raise ModelError(f"<Instance> needs {len(variables)} words ({names}), and has {len(tokens)}")
-            pairs = list(zip(tokens, variables, strict=True))
-            cells = array[(*(_selected(token, each) for token, each in pairs), ...)]
+        sizes = {each.name: each.size for each in variables}
+        checked_shape([*variables[:-1]])
+        entries = (self._entry(entry, variables, children) for entry in self._children(parameter, "Entry"))
+        if math.prod(sizes.values()) > MOST_CELLS:
+            return self._sparse(sizes, entries)
+        self._spend(math.prod(sizes.values()))
+        array = np.zeros(tuple(sizes.values()))
+        for positions, stepped, numbers in entries:
+            cells = array[(*(slice(None) if at == EVERY else at for at in positions), ...)]
             self._spend(cells.size)
-            words = self._words(entry, "ProbTable" if children else "ValueTable")
-            numbers = _numbers(words, tuple(each.size for token, each in pairs if token == "-"), children)
-            spread = [each.size if token == "-" else 1 for token, each in pairs if token in ("-", "*")]
-            cells[...] = numbers.reshape(spread) if numbers.ndim else numbers
-        return array
+            spread = [size if k in stepped else 1 for k, size in enumerate(array.shape) if positions[k] == EVERY]
+            cells[...] = numbers.dense.reshape(spread) if numbers.axes else numbers.dense
+        return Table.from_dense(tuple(sizes), array)
+
+    def _sparse(self, sizes: dict[str, int], entries: Iterable[_Entry]) -> Table:
+        writes = Writes(sizes)
+        for positions, stepped, numbers in entries:
+            if numbers.axes:
+                writes.replace(positions, np.unravel_index(numbers.keys, numbers.shape), numbers.weights, stepped)
+            else:
+                writes.fill(positions, float(numbers.dense))
+        table = writes.table()
+        self._spend(4 * len(table.keys))
+        return table
+
+    def _entry(self, entry: Element, variables: list[_Declared], children: list[_Declared]) -> _Entry:
+        tokens = self._words(entry, "Instance")
+        if len(tokens) != len(variables):
+            names = listed(each.spelling for each in variables) or "no variable"
+            raise ModelError(f"<Instance> needs {len(variables)} words ({names}), and has {len(tokens)}")
+        positions = list(map(_position, tokens, variables))
+        stepped = [k for k, token in enumerate(tokens) if token == "-"]
+        words = self._words(entry, "ProbTable" if children else "ValueTable")
+        return positions, stepped, _numbers(words, [variables[k] for k in stepped], children)
 
     def _spend(self, cells: int) -> None:
         self.written_cells += cells
@@ -249,23 +251,24 @@ class _Reader:
         return self.tables[spelling]
 
 
-def _selected(token: str, variable: _Declared) -> int | slice:
+def _position(token: str, variable: _Declared) -> int:
     if token in ("*", "-"):
-        return slice(None)
+        return EVERY
     if token not in variable.positions:
         raise ModelError(f"for {variable.spelling}, {unknown('value', token, variable.values)}")
     return variable.positions[token]
 
 
-def _numbers(words: list[str], stepped: tuple[int, ...], children: list[_Declared]) -> Floats:
-    """An entry's numbers. `stepped` has the sizes of its `-` positions."""
+def _numbers(words: list[str], stepped: list[_Declared], children: list[_Declared]) -> Table:
+    """An entry's numbers, over the variables at its `-` positions, or over none if one number serves for all."""
+    axes, shape = tuple(each.name for each in stepped), tuple(each.size for each in stepped)
     if children and words == ["uniform"]:
-        return np.array(1 / math.prod(each.size for each in children))
+        return Table.from_dense((), np.array(1 / math.prod(each.size for each in children)))
     if children and words == ["identity"]:
-        if len(stepped) != 2 or stepped[0] != stepped[1]:
+        if len(shape) != 2 or shape[0] != shape[1]:
             raise ModelError("`identity` needs two `-` in the <Instance>, for variables of the same size")
-        return np.eye(stepped[0])
-    return number_block(words, stepped, is_probability=bool(children))
+        return unit(axes[0], axes[1], shape[0])
+    return Table.from_dense(axes, number_block(words, shape, is_probability=bool(children)))
 
 
 def _conditionals(joint: Floats, count: int) -> Iterator[Floats]:
@@ -287,15 +290,10 @@ def _network_names(spellings: list[list[str]]) -> list[str]:
         stem if stem and uses[stem] == 1 and stem not in taken else spelt[0]
         for stem, spelt in zip(stems, spellings, strict=True)
     ]
-    return [_unused(name, taken | set(names)) if name == STEP else name for name in names]
+    return [unused(name, taken | set(names)) if name == STEP else name for name in names]
 
 
 def _common_stem(before: str, after: str) -> str:
     """The whole words and numbers that both begin with, so that pos_now and pos_next give pos, not pos_n."""
     pieces = zip(*(re.findall(r"[^\W\d_]+|\d+|.", name) for name in (before, after)), strict=False)
     return "".join(piece for piece, _ in takewhile(lambda pair: pair[0] == pair[1], pieces)).rstrip("_-.")
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    candidates = (name if count == 1 else f"{name}_{count}" for count in range(1, len(taken) + 2))
-    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,59 @@
+"""Names and numbers as other programs' files must have them."""
+
+import itertools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from ddn.arrays import Floats
+from ddn.errors import TooLargeError
+from ddn.formats.foreign import MOST_VALUES, unused
+from ddn.model.variables import Space, amount
+
+
+class Speller:
+    """Keeps each name that a format allows, and remembers what became of the others."""
+
+    def __init__(self, legal: Callable[[str], str]) -> None:
+        self.legal = legal
+        self.changes: dict[str, None] = {}
+
+    def names(self, names: Iterable[str], where: str) -> list[str]:
+        """Distinct spellings, in order."""
+        pairs = [(name, self.legal(name)) for name in names]
+        taken, spellings, seen = {name for name, legal in pairs if name == legal}, [], set()
+        for name, spelling in pairs:
+            if spelling != name or name in seen:
+                spelling = unused(spelling, taken)
+                taken.add(spelling)
+                self.changes[f"{where}: {name!r} is written {spelling}."] = None
+            seen.add(name)
+            spellings.append(spelling)
+        return spellings
+
+    def values(self, space: Space) -> list[str]:
+        """A name for each combination: the variables' values, joined by hyphens."""
+        where = ", ".join(each.name for each in space.variables)
+        if space.size > MOST_VALUES:
+            raise TooLargeError(f"{where[:200]} make {amount(space.size)} combinations; the limit is {MOST_VALUES:,}")
+        parts = [self.names(each.values, each.name) for each in space.variables]
+        return parts[0] if len(parts) == 1 else self.names(map("-".join, itertools.product(*parts)), where)
+
+
+def exact(numbers: Floats) -> list[str]:
+    """The shortest digits that read back as the same numbers."""
+    distinct, which = np.unique(numbers, return_inverse=True)
+    words = list(map(_digits, distinct.tolist()))
+    return [words[each] for each in which.ravel().tolist()]
+
+
+def _digits(number: float) -> str:
+    # Readers in C hold a whole number in 32 bits, and want a point before an exponent.
+    if number.is_integer() and abs(number) < 1e9:
+        return str(int(number))
+    return repr(number) if "." in repr(number) else repr(number).replace("e", ".0e")
+
+
+def one_line(text: str) -> str:
+    """Users' text with nothing that would end a comment, or that XML forbids."""
+    return "".join(each if each.isprintable() else " " for each in text).strip()

@@ -1,0 +1,44 @@
+"""XML from strangers: no entities, no endless nesting, and the line of every element."""
+
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import DefusedXMLParser
+
+from ddn.errors import DDNError, ModelError, TooLargeError
+from ddn.files import PathLike, read_bytes
+
+DEEPEST_NESTING = 200
+
+
+def parse_xml(path: PathLike, hint: str = "") -> tuple[Element, dict[Element, int]]:
+    """The root, and the line on which each element begins. `hint` ends the message for a file that is not XML."""
+    lines: dict[Element, int] = {}
+
+    class Builder(TreeBuilder):
+        depth = 0
+
+        def start(self, tag: str, attributes: dict[str, str], /) -> Element:
+            self.depth += 1
+            line = parser.parser.CurrentLineNumber
+            if self.depth > DEEPEST_NESTING:
+                raise TooLargeError(f"{path}, line {line}: nested more than {DEEPEST_NESTING} deep")
+            made: Element = super().start(tag.rpartition("}")[2], attributes)
+            lines[made] = line
+            return made
+
+        def end(self, tag: str, /) -> Element:
+            self.depth -= 1
+            return super().end(tag.rpartition("}")[2])
+
+    content = read_bytes(path)
+    parser = DefusedXMLParser(target=Builder())
+    try:
+        parser.feed(content)
+        return parser.close(), lines
+    except DDNError:
+        raise
+    except DefusedXmlException:
+        raise ModelError(f"{path}: XML entities are not read; write their text out") from None
+    except (ParseError, LookupError, ValueError) as error:  # the last two are for unusable encodings
+        raise ModelError(f"{path}: this is not valid XML: {error}{hint}") from None
