@@ -14,13 +14,14 @@ import tempfile
 import time
 import tracemalloc
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 
 import ddn
 from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row
+from ddn.inference.log import joined
 
 VALUES = ["good", "worn", "failed"]
 INITIAL = np.array([0.8, 0.15, 0.05])
@@ -201,6 +202,50 @@ def smoothing():
     )
 
 
+def gaussian_side_by_side(states, columns, steps):
+    """Seconds a step for ddn and hmmlearn, filtering and then smoothing."""
+    from hmmlearn.hmm import GaussianHMM
+
+    random = np.random.default_rng(0)
+    peer = GaussianHMM(states, "diag" if columns == 1 else "full", implementation="scaling")
+    peer.transmat_ = 0.9 * np.eye(states) + 0.1 * random.dirichlet(np.ones(states), states)
+    peer.startprob_, peer.means_ = peer.transmat_.mean(axis=0), random.normal(0, 2, (states, columns))
+    roots = random.normal(0, 0.4, (states, columns, columns))
+    covariances = np.eye(columns) + roots @ roots.swapaxes(1, 2)
+    peer.covars_ = covariances[:, 0] if columns == 1 else covariances
+    network = ddn.DynamicDecisionNetwork()
+    moves = {"given": ["x"], "table": peer.transmat_}
+    network.add_state("x", range(states), initial=np.full(states, 1 / states), next=moves)
+    rules = [{"if": {"x": k}, "then": {"mean": peer.means_[k], "covariance": covariances[k]}} for k in range(states)]
+    network.add_sensor("s", columns=[f"s{k}" for k in range(columns)], reading=rules)
+    episodes = ddn.simulate(network, "default", steps=100, episodes=steps // 100, keep=steps // 100).episodes
+    log, tracker = joined(network.compile(), [each.log for each in episodes]), ddn.Filter(network)
+    numbers, best = log.numbers["s"], np.full(4, math.inf)
+    jobs = (tracker.run, lambda _: peer.score(numbers), tracker.smooth, lambda _: peer.predict_proba(numbers))
+    for _ in range(5):
+        _, seconds, results = zip(*(timed(partial(job, log), 1 + 20_000 // steps) for job in jobs), strict=True)
+        best = np.minimum(best, seconds)
+    filtered, score, smoothed, posteriors = results
+    if not (math.isclose(filtered.log_likelihood, score) and np.allclose(smoothed.marginal("x"), posteriors)):
+        raise SystemExit(f"with {states} Gaussian states, ddn and hmmlearn disagree")
+    return best / steps
+
+
+def gaussian():
+    if not importlib.util.find_spec("hmmlearn"):
+        print("\nGaussian sensors are skipped: hmmlearn is not installed.")
+        return
+    headings = ("filter", "hmmlearn", "ratio", "smooth", "hmmlearn", "ratio")
+    table("A Gaussian HMM, microseconds a step", "states", "columns", "steps", *headings)
+    for case in ((3, 1, 100), (3, 1, 10_000), (4, 1, 200_000), (4, 3, 200_000), (10, 3, 50_000), (50, 14, 10_000)):
+        pairs = 1e6 * in_fresh_process(gaussian_side_by_side, *case).reshape(2, 2)
+        row(*case, *(cell for ours, theirs in pairs for cell in (ours, theirs, f"{theirs / ours:.1f}x")))
+    print(
+        "\nThe log-likelihoods and smoothed beliefs agree. hmmlearn uses its `scaling` implementation. Its `score`"
+        "\nstands for filtering, though it returns no beliefs."
+    )
+
+
 def write_long_logs(folder):
     """A million rows of the pump, as 10,000 units and as one. It is replaced every 20 steps."""
     pump = ddn.load("pump").compile()
@@ -278,7 +323,7 @@ def scaling():
 
 
 def main():
-    sections = {each.__name__: each for each in (peer, smoothing, long_logs, thirteen, errors, scaling)}
+    sections = {each.__name__: each for each in (peer, smoothing, gaussian, long_logs, thirteen, errors, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
     for name in parser.parse_args().sections or sections:

@@ -60,12 +60,13 @@ class Dependents:
         """The observed variables that another node needs in this step, but that are not known."""
         observed, columns = self._model.observed, places_in(self._model).readables
         is_read = (rows.readings != BLANK).any(axis=0)
+        weighed = {*rows.likelihoods, *(name for name, each in rows.numbers.items() if not np.isnan(each).all())}
         names = set()
         for column in np.flatnonzero((rows.readings[:, : len(observed)] == BLANK).any(axis=0)):
             name = observed[column].name
             sensors = self._reading.get(NEXT + name, ())
             if (
-                any(is_read[columns[sensor]] or sensor in rows.likelihoods for sensor in sensors)
+                any(is_read[columns[sensor]] or sensor in weighed for sensor in sensors)
                 or (move is Move.BEGIN and name in self._initial)
                 or (move is Move.ADVANCE and NEXT + name in self._moving)
             ):

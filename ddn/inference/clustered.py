@@ -17,7 +17,8 @@ from ddn.inference.engine import Impossible, Move
 from ddn.inference.factored import Blocks, FactoredBeliefs, Names, finite, log_sum, log_table, logs_of
 from ddn.inference.log import Log
 from ddn.inference.program import Program
-from ddn.inference.step_tables import StepTables, known_after, scaled_likelihoods
+from ddn.inference.soft import soft_evidence, soft_names
+from ddn.inference.step_tables import StepTables, known_after
 from ddn.model.factored import Model
 from ddn.wording import counted
 
@@ -43,11 +44,8 @@ class ClusterEngine:
     def step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[FactoredBeliefs, Floats]:
         rows = filled_in(beliefs, rows, move)
         uncertain = self._tables.uncertain_after(rows)
-        plan = self._plan(move, beliefs.uncertain, uncertain, tuple(rows.likelihoods))
-        context, (soft, scale) = (
-            self._tables.context(beliefs, rows, move),
-            scaled_likelihoods(rows.likelihoods, len(rows)),
-        )
+        plan = self._plan(move, beliefs.uncertain, uncertain, soft_names(rows))
+        context, (soft, scale) = self._tables.context(beliefs, rows, move), soft_evidence(self.model, rows)
         batches = [_Batch(group, beliefs, context, soft) for group in plan.groups]
         messages = _propagated(batches, plan.message_counts, len(rows))
         # The Bethe formula: every site's total, less every edge's, which both of its ends have counted.

@@ -16,7 +16,7 @@ from ddn.inference.factored import FactoredBeliefs
 from ddn.inference.filtered import FilteredLog
 from ddn.inference.hindsight import Copies, ExactHindsight, Hindsight
 from ddn.inference.independent import PartsEngine
-from ddn.inference.log import Log, one_row
+from ddn.inference.log import LARGEST_NUMBER, Log, one_row
 from ddn.inference.methods import Choice, Regrouping, engine_for
 from ddn.inference.readings import PossibleReadings
 from ddn.inference.rough_hindsight import RoughHindsight
@@ -36,7 +36,8 @@ class Filter:
 
     An action is `{decision: option}`; a decision left out takes its default. Readings are `{name: value}`
     for sensors and observed variables; one left out or None carries no information. In place of a value, a
-    list or dict of likelihoods is soft evidence, which a hidden variable takes too.
+    list or dict of likelihoods is soft evidence, which a hidden variable takes too. A Gaussian sensor takes a number
+    for each of its columns, and a variable with thresholds takes a number or a value.
 
     The method `auto` is exact whenever that is affordable. `exact` refuses what it cannot do exactly, `clusters`
     is Boyen-Koller, with at most `cluster_cells` joint values in a cluster, and `particles` samples from `seed`.
@@ -119,8 +120,7 @@ class Filter:
 
     def look_back(self, log: Log, *, progress: Progress = silent) -> tuple[FilteredLog, Hindsight]:
         """The smoothed log, and what answers questions about whole histories."""
-        self._check_own(log)
-        self._check_positions(log)
+        self.check(log)
         if isinstance(self._engine, Stepper):
             result, hindsight = self._look_back_joint(self._engine, log, progress)
         else:
@@ -167,8 +167,7 @@ class Filter:
         self._explain(beliefs.take(unit), rows.rows(unit), move)
 
     def _run(self, log: Log, belief: Belief | None, progress: Progress = silent) -> FilteredLog:
-        self._check_own(log)
-        self._check_positions(log)
+        self.check(log)
         if belief is not None:
             self._check_own(belief)
         if belief is not None and belief.step and log.has_start:
@@ -278,6 +277,11 @@ class Filter:
         rough = RoughHindsight(whole)
         return run(rough.add), rough
 
+    def check(self, log: Log) -> None:
+        """Refuse anything but a log that is encoded for this model."""
+        self._check_own(log)
+        self._check_positions(log)
+
     def _check_own(self, made: Belief | Log) -> None:
         if not isinstance(made, Belief | Log):
             sources = "a log comes from `ddn.read_log(network, path)`, and a belief from a Filter or an Agent"
@@ -293,6 +297,12 @@ class Filter:
             # As unsigned numbers, those below the least are vast, so one comparison checks both ends.
             if not fits or (positions.size and np.count_nonzero((positions - least).astype(np.uint32) >= sizes)):
                 raise EvidenceError("the log's arrays do not fit the model; build it with Log.from_rows or read_log")
+        for name, numbers in rows.numbers.items():
+            gaussian = self.model.gaussians.get(name)
+            if not gaussian or numbers.shape != (len(rows), len(gaussian.columns)):
+                raise EvidenceError(f"the log's numbers for {name} do not fit the model: they are (rows, columns)")
+            if np.count_nonzero((numbers > LARGEST_NUMBER) | (numbers < -LARGEST_NUMBER)):
+                raise EvidenceError(f"{name} reads finite numbers (up to {LARGEST_NUMBER:g}), or NaN for a blank")
 
     def _first_refused(self, rows: Log, beliefs: Beliefs) -> int:
         """The first of one unit's rows that is past the horizon or takes a forbidden option; else their count."""
@@ -326,9 +336,8 @@ class Filter:
 
         def is_impossible(columns: int) -> bool:
             """With only the first few readings."""
-            readings = np.where(np.arange(row.readings.shape[1]) < columns, row.readings, BLANK).astype(np.int32)
             try:
-                self._engine.step(before, Log(self.model, row.actions, readings), move)
+                self._engine.step(before, row.only(columns), move)
             except Impossible as impossible:
                 doubts.append(not impossible.certain)
                 return True
@@ -343,7 +352,9 @@ class Filter:
         if column == count:
             raise EvidenceError(f"the likelihoods for {listed(row.likelihoods)} rule out every state that is possible")
         variable = self.model.readables[column]
-        reading = f"{variable.name}={variable.values[row.readings[0, column]]}"
+        read, gaussian = row.read(0), self.model.gaussians.get(variable.name)
+        names = (variable.name, *(gaussian.columns if gaussian else ()))
+        reading = listed(f"{name}={read[name]}" for name in dict.fromkeys(names) if name in read)
         options = dict(zip(self.model.defaults, row.actions[0].tolist(), strict=True))
         if isinstance(variable, Sensor) and variable.is_silent(options):
             taken = row.action(0)
@@ -383,4 +394,4 @@ def _end_to_end(parts: list[Floats]) -> Floats:
 
 def _vocabulary(model: Model) -> list[list[tuple[str, list[str]]]]:
     groups = (model.states, model.decisions, model.readables)
-    return [[(each.name, list(each.values)) for each in group] for group in groups]
+    return [[(each.name, model.labels_of(each)) for each in group] for group in groups]

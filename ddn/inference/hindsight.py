@@ -78,7 +78,8 @@ class ExactHindsight:
         best = self._forward(True, silent)
         totals = self._by_cause(best, lambda logs: logs.max(axis=1))[1]
         history = self._history(best, {cause: int(logs.argmax()) for cause, logs in totals.items()}, None)
-        ratio = sum((each.log_totals - every.log_totals).sum() for each, every in zip(best, self.passes, strict=True))
+        pairs = zip(best, self.passes, strict=True)
+        ratio = sum((each.log_likelihoods - every.log_likelihoods).sum() for each, every in pairs)
         ratio += sum(totals[cause].max() - log_sum(logs, axis=0) for cause, logs in self._summed[1].items())
         return history, min(float(ratio), 0.0)
 

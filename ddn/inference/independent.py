@@ -4,7 +4,7 @@ A part that depends on a fixed cause carries its own copy of it, from even odds.
 about the cause, so the product of the parts' tables is proportional to the joint belief.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -113,7 +113,7 @@ class _LikeParts:
             weights = blocks.weights.reshape(count, blocks.weights.shape[2] * blocks.weights.shape[3])
             axes = (*blocks.own[0], *cause)
             before = JointBeliefs(self.model, beliefs.step, axes, seen, True, weights, blocks.in_logs.ravel())
-        local = Log(self.model, self._spread(rows.actions, self._decisions), readings, self._likelihoods(rows))
+        local = self._local(rows, readings)
         try:
             after, log_likelihoods = self._stepper.step(before, local, move)
         except Impossible as impossible:
@@ -134,7 +134,7 @@ class _LikeParts:
         readings = self._spread(log.readings, self._readings)
         others = np.flatnonzero(~self._is_own)
         readings[:, others] = np.maximum(readings[:, others], 0)
-        rows = Log(self.model, self._spread(log.actions, self._decisions), readings, self._likelihoods(log))
+        rows = self._local(log, readings)
         by_copy = np.arange(len(rows)).reshape(len(log), self._copies).T.ravel()
         names = {each.name: self._aliases[each.name] for each in self.model.states if each.name in self._owners}
         return Copies(self._stepper, rows.rows(by_copy), names, self.causes)
@@ -147,12 +147,16 @@ class _LikeParts:
     def _spread(self, array: Ints, columns: Ints) -> Ints:
         return array.take(columns, axis=1).reshape(len(array) * self._copies, columns.shape[1])
 
-    def _likelihoods(self, rows: Log) -> dict[str, Floats]:
+    def _local(self, rows: Log, readings: Ints) -> Log:
+        actions, likelihoods = self._spread(rows.actions, self._decisions), self._by_copy(rows.likelihoods, 1.0)
+        return Log(self.model, actions, readings, likelihoods, numbers=self._by_copy(rows.numbers, np.nan))
+
+    def _by_copy(self, evidence: Mapping[str, Floats], blank: float) -> dict[str, Floats]:
         spread: dict[str, Floats] = {}
-        for alias, likelihoods in rows.likelihoods.items():
+        for alias, array in evidence.items():
             if alias in self._owners:
                 name, copy = self._owners[alias]
                 if name not in spread:
-                    spread[name] = np.ones((len(rows) * self._copies, likelihoods.shape[1]))
-                spread[name][copy :: self._copies] = likelihoods
+                    spread[name] = np.full((len(array) * self._copies, array.shape[1]), blank)
+                spread[name][copy :: self._copies] = array
         return spread

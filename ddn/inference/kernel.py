@@ -1,7 +1,7 @@
 """The inner loops of inference: run a program of table operations over rows of evidence, forwards or backwards.
 
 A table is held as logs for as long as its smallest cell could underflow within a row, so a hypothesis is never lost
-however unlikely it becomes.
+however unlikely it becomes. A negative weight of soft evidence is a log, so its row is always taken in logs.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from ddn.arrays import Bools, Floats, Ints
 from ddn.jit import Kernel
 
 # Columns of a program's `operations`.
-TERMS, KEYS, KEY_COUNT, DIRECT, RESTS, RUN, RUN_IN, RUN_OUT, SIZE_IN, SIZE_OUT, SKIP, SOFT, FIELDS = range(13)
+TERMS, KEYS, KEY_COUNT, DIRECT, RESTS, RUN, RUN_IN, RUN_OUT, SIZE_IN, SIZE_OUT, SKIP, SOFT, WIDTH, FIELDS = range(14)
 # The log of a number safely above float64's smallest.
 LOG_FLOOR = -690.0
 # In a product of two tables that sums to more than this, whatever has underflowed is negligible.
@@ -19,16 +19,20 @@ _SAFE_TOTAL = 1e-200
 Code = tuple[Ints, Ints, Ints, Ints, Ints, Floats]  # operations, terms, keys, rests, cells, weights
 
 
-def _in_safe_form(table: Floats, size: int, logs: bool, shrinkage: float, soft: Floats, row: int) -> bool:
+def _in_safe_form(code: Code, table: Floats, size: int, logs: bool, shrinkage: float, soft: Floats, row: int) -> bool:
     """Turn a table into logs if this row could underflow it, or back if not. Returns whether it is in logs."""
     zero, smallest = (-np.inf, 0.0) if logs else (0.0, 1.0)
     for cell in range(size):
         if zero < table[cell] < smallest:
             smallest = table[cell]
-    smallest = (smallest if logs else np.log(smallest)) + shrinkage
-    for column in range(soft.shape[1]):
-        if soft[row, column] > 0:
-            smallest += np.log(soft[row, column])
+    smallest, operations = (smallest if logs else np.log(smallest)) + shrinkage, code[0]
+    for op in range(len(operations) - 1 if soft.shape[1] else 0):
+        least = 1.0
+        for column in range(operations[op, SOFT], operations[op, SOFT] + operations[op, WIDTH]):
+            if soft[row, column] != 0:
+                least = min(least, soft[row, column])
+        if least < 1:
+            smallest += np.log(least) if least > 0 else -np.inf
     if logs != (smallest < LOG_FLOOR):
         for cell in range(size):
             table[cell] = np.exp(table[cell]) if logs else _log(table[cell])
@@ -77,9 +81,10 @@ def _apply(
         end, carried = keys[slot + 1, 1], 0.0
         for rest in range(operations[op, RESTS], operations[op + 1, RESTS]):
             for entry in range(keys[slot, 1], end):
-                weight = weights[entry]
+                weight, faint = weights[entry], 0.0
                 if operations[op, SOFT] >= 0:
-                    weight *= soft[row, operations[op, SOFT] + cells[entry, 2]]
+                    likelihood = soft[row, operations[op, SOFT] + cells[entry, 2]]
+                    weight, faint = (weight, likelihood) if likelihood < 0 else (weight * likelihood, 0.0)
                     # The values of a sensor with soft evidence are summed over, even when states are maximised.
                     weight, carried = weight + carried, 0.0
                     if entry + 1 < end and (cells[entry, 0], cells[entry, 1]) == (
@@ -92,7 +97,7 @@ def _apply(
                 read = np.uint64(rests[rest, backwards] + cells[entry, backwards])
                 write = np.uint64(rests[rest, 1 - backwards] + cells[entry, 1 - backwards])
                 if logs or maximise:
-                    weight = _log(weight) if logs else weight
+                    weight = _log(weight) + faint if logs else weight
                     for _ in range(run):
                         term_value = weight + source[read] if logs else weight * source[read]
                         before = target[write]
@@ -124,11 +129,11 @@ def _normalise(table: Floats, size: int, logs: bool, chances: Floats) -> float:
         total += chances[cell]
     if total == 0:
         return -np.inf
-    log_total, scale = peak + _log(total), 1 / total
+    log_total, scale = _log(total), 1 / total
     for cell in range(size):
         chances[cell] *= scale
-        table[cell] = table[cell] - log_total if logs else chances[cell]
-    return log_total
+        table[cell] = table[cell] - peak - log_total if logs else chances[cell]
+    return peak + log_total
 
 
 def _write_marginals(chances: Floats, size: int, shape: Ints, marginals: Floats, row: int) -> None:
@@ -207,7 +212,7 @@ def _run_rows(
         for cell in range(size):
             source[cell] = beliefs[unit, cell]
         for row in range(unit_starts[unit], unit_starts[unit + 1]):
-            logs = _in_safe_form(source, size, logs, shrinkage, soft, row)
+            logs = _in_safe_form(code, source, size, logs, shrinkage, soft, row)
             size, swapped = _apply(code, source, target, size, logs, context, soft, row, 0, maximise)
             if swapped:
                 source, target = target, source
@@ -269,7 +274,7 @@ def _run_rows_back(
                 for cell in range(size):
                     source[cell] = cell == picks[row]
             _write_marginals(target, size, out_shape, marginals, row)
-            logs = _in_safe_form(source, size, logs, shrinkage, soft, row)
+            logs = _in_safe_form(code, source, size, logs, shrinkage, soft, row)
             size, swapped = _apply(code, source, target, size, logs, context, soft, row, 1, False)
             if swapped:
                 source, target = target, source

@@ -93,7 +93,7 @@ class Log:
             self.readings,
         )
         likelihoods = {name: np.insert(array, 0, 1.0, axis=0) for name, array in self.likelihoods.items()}
-        numbers = {name: np.insert(array, 0, np.nan, axis=0) for name, array in self.numbers.items()}
+        numbers = {name: np.concatenate([[[np.nan] * each.shape[1]], each]) for name, each in self.numbers.items()}
         return Log(self.model, actions, readings, likelihoods, has_start=True, numbers=numbers)
 
     def action(self, row: int) -> dict[str, str]:
@@ -102,8 +102,27 @@ class Log:
         return self.model.action_space.named(self.actions[row])
 
     def read(self, row: int) -> dict[str, str]:
+        """As text, which for a number has all of its digits."""
         pairs = zip(self.model.readables, self.readings[row], strict=True)
-        return {each.name: each.values[k] for each, k in pairs if k != BLANK}
+        return {each.name: each.values[k] for each, k in pairs if k != BLANK} | {
+            column: repr(number) for column, number in self.measured(row).items()
+        }
+
+    def measured(self, row: int) -> dict[str, float]:
+        """A row's numbers, by column."""
+        return {
+            column: number
+            for name, numbers in self.numbers.items()
+            for column, number in zip(self.model.gaussians[name].columns, numbers[row].tolist(), strict=True)
+            if number == number
+        }
+
+    def only(self, readables: int) -> "Log":
+        """The decisions, and what the first few of the model's readables read."""
+        readings = np.where(np.arange(self.readings.shape[1]) < readables, self.readings, BLANK).astype(np.int32)
+        names = (each.name for each in self.model.readables[:readables])
+        numbers = {name: self.numbers[name] for name in names if name in self.numbers}
+        return Log(self.model, self.actions, readings, numbers=numbers)
 
     def where(self, row: int) -> str:
         """A row's place, for messages."""

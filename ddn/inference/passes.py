@@ -7,20 +7,19 @@ between them are found again when they are needed; if the checkpoints do not fit
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ddn.arrays import Bools, Floats, Ints
-from ddn.inference.belief import one_hot
 from ddn.inference.engine import Impossible, Move, Progress, nothing, silent
 from ddn.inference.factored import Names
 from ddn.inference.log import Log
-from ddn.inference.matrices import Matrices
-from ddn.inference.program import Program, Trail
-from ddn.inference.step_tables import scaled_likelihoods, uncertain_in
+from ddn.inference.matrices import Sweep, marginals_of, swept
+from ddn.inference.program import BackOutcome, Program, Trail
+from ddn.inference.soft import soft_evidence, soft_names
+from ddn.inference.step_tables import uncertain_in
 from ddn.inference.stepper import Stepper
 from ddn.model.variables import Space
 
@@ -43,7 +42,7 @@ class Stretch:
 @dataclass(frozen=True)
 class _Kept:
     trail: Trail
-    cases: Ints | None = None  # if matrices made it
+    sweep: Sweep | None = None  # if matrices made it
 
 
 class Passes:
@@ -64,13 +63,12 @@ class Passes:
         self.units, self.length, self._maximise, self._progress = units, len(rows) // units, maximise, progress
         self._room = int(KEPT_CELLS * share)
         model, starts = stepper.model, np.arange(units + 1) * self.length
-        self._context = self._by_unit(stepper.tables.context(nothing(model, units, -1), rows, Move.ADVANCE, starts))
-        soft, self._log_scales = scaled_likelihoods(rows.likelihoods, len(rows))
-        self._soft = self._by_unit(soft)
+        self._tables, self._rows = stepper.tables, rows
+        self._context = stepper.tables.context(nothing(model, units, -1), rows, Move.ADVANCE, starts)
         self.stretches = self._plan(stepper, rows)
         self._fits = sum(map(self._cells, self.stretches)) <= self._room
         self._kept: list[_Kept] = []
-        self.log_totals = np.empty((units, self.length))  # what each step's belief was divided by
+        self.log_likelihoods = np.empty((units, self.length))  # what each step's belief was divided by
         self._checkpoints: list[tuple[Sequence[Stretch], Tables]] = []
         tables: Tables = np.ones((units, 1)), np.zeros(units, bool)
         for group in self._groups(self.stretches):
@@ -81,26 +79,14 @@ class Passes:
                 progress(stretch.steps.stop / self.length / 2)
         self.last: Tables = tables
 
-    @property
-    def log_likelihoods(self) -> Floats:
-        """(units, steps + 1)."""
-        if not self._soft.size:
-            return self.log_totals
-        return np.asarray(self.log_totals + np.reshape(self._log_scales, self.log_totals.shape))
-
     def marginals(self, ends: Tables) -> Iterator[tuple[Stretch, Floats]]:
         """From the last stretch to the first, (units, steps, its variables' values end to end) in hindsight.
         `ends` weighs the last states, by whatever is known of them from elsewhere."""
         for stretch, kept in self._backwards():
-            quick = None
-            if kept.cases is not None and not ends[1].any():
-                matrices = _matrices(stretch.program, self._context.shape[2])
-                quick = matrices.back(ends[0], kept.trail.beliefs, kept.cases)
-            if quick:
-                ends, shape = (quick[0], ends[1]), stretch.space.shape
-                marginals = quick[1] if len(shape) == 1 else quick[1] @ _memberships(shape)
+            if kept.sweep and not ends[1].any() and (quick := kept.sweep.back(ends[0])):
+                ends, marginals = (quick[0], ends[1]), marginals_of(quick[1], stretch.space)
             else:
-                back = stretch.program.run_back(*ends, *self._evidence(stretch), kept.trail, marginals=True)
+                back = self._back(stretch, kept, ends, marginals=True)
                 ends, marginals = (back.messages, back.in_logs), back.marginals
             self._progress(1 - stretch.steps.start / self.length / 2)
             yield stretch, self._by_unit(marginals)
@@ -111,7 +97,7 @@ class Passes:
         for stretch, kept in self._backwards():
             rows = len(kept.trail.beliefs)
             uniforms = np.full(rows, -1.0) if random is None else random.random(rows)
-            back = stretch.program.run_back(*ends, *self._evidence(stretch), kept.trail, uniforms=uniforms)
+            back = self._back(stretch, kept, ends, uniforms=uniforms)
             ends = back.messages, back.in_logs
             yield stretch, self._by_unit(stretch.space.split(back.picks))
 
@@ -123,9 +109,9 @@ class Passes:
             space, allowed = stretch.space, None
             for axis in (axis for axis, each in enumerate(space.variables) if each.name == name):
                 allowed = accepted[np.arange(space.size) // space.strides[axis] % space.shape[axis]]
-            back = stretch.program.run_back(*ends, *self._evidence(stretch), kept.trail, allowed=allowed)
+            back = self._back(stretch, kept, ends, allowed=allowed)
             ends = back.messages, back.in_logs
-            gains = (self._by_unit(back.log_totals) - self.log_totals[:, stretch.steps])[:, ::-1]
+            gains = (self._by_unit(back.log_totals) - self.log_likelihoods[:, stretch.steps])[:, ::-1]
             later = np.cumsum(np.hstack([gained, gains]), axis=1)
             logs[:, stretch.steps], gained = self._by_unit(back.log_overlaps) + later[:, -2::-1], later[:, -1:]
             if not np.exp(logs[:, stretch.steps.start] - np.nan_to_num(logs[:, -1])).any():
@@ -133,7 +119,7 @@ class Passes:
         return logs
 
     def _plan(self, stepper: Stepper, rows: Log) -> list[Stretch]:
-        model, soft = stepper.model, tuple(rows.likelihoods)
+        model, soft = stepper.model, soft_names(rows)
         first = usual = stepper.tables.hidden
         if model.observed:
             known = self._by_unit(rows.readings[:, : len(model.observed)])
@@ -178,36 +164,33 @@ class Passes:
             pending.append((final, tables))
 
     def _forward(self, stretch: Stretch, tables: Tables, keep: bool) -> tuple[Tables, _Kept]:
-        program, (context, soft) = stretch.program, self._evidence(stretch)
+        program, (rows, context) = stretch.program, self._rows_of(stretch)
         count = len(context) // self.units
-        is_plain = stretch.repeats and not (self._maximise or soft.shape[1] or tables[1].any())
-        suits = is_plain and Matrices.suit(program, len(context))
-        if suits and (quick := _matrices(program, context.shape[1]).forward(tables[0], context)):
-            trail, totals, cases = quick
-            np.log(totals.reshape(self.units, count), out=self.log_totals[:, stretch.steps])
-            kept = _Kept(Trail(trail, np.zeros(len(trail), bool)), cases)
-            return (trail[count - 1 :: count].copy(), tables[1]), kept
-        starts = np.arange(self.units + 1) * count
+        is_plain = stretch.repeats and not (self._maximise or tables[1].any())
+        if is_plain and (sweep := swept(program, self._tables, stretch.space, tables[0], rows, context)):
+            self.log_likelihoods[:, stretch.steps] = self._by_unit(sweep.log_likelihoods)
+            kept = _Kept(Trail(sweep.trail, np.zeros(len(context), bool)), sweep)
+            return (sweep.trail[count - 1 :: count].copy(), tables[1]), kept
+        starts, (soft, scales) = np.arange(self.units + 1) * count, soft_evidence(self._tables.model, rows)
         outcome = program.run(*tables, starts, context, soft, maximise=self._maximise, keep=keep)
         if outcome.impossible_row >= 0:
             raise Impossible(outcome.impossible_row // count)
-        self.log_totals[:, stretch.steps] = outcome.log_likelihoods.reshape(self.units, count)
+        self.log_likelihoods[:, stretch.steps] = self._by_unit(outcome.log_likelihoods + scales)
         return (outcome.beliefs, outcome.in_logs), _Kept(outcome.trail)
 
-    def _evidence(self, stretch: Stretch) -> tuple[Ints, Floats]:
-        context, soft = self._context[:, stretch.steps], self._soft[:, stretch.steps]
-        rows = self.units * context.shape[1]
-        return np.ascontiguousarray(context).reshape(rows, -1), np.ascontiguousarray(soft).reshape(rows, soft.shape[2])
+    def _back(self, stretch: Stretch, kept: _Kept, ends: Tables, **options: Any) -> BackOutcome:
+        rows, context = self._rows_of(stretch)
+        soft, scales = soft_evidence(self._tables.model, rows)
+        back = stretch.program.run_back(*ends, context, soft, kept.trail, **options)
+        back.log_totals[:] += scales
+        return back
+
+    def _rows_of(self, stretch: Stretch) -> tuple[Log, Ints]:
+        """A stretch's rows and their context, unit after unit."""
+        if self.units == 1:
+            return self._rows.rows(stretch.steps), self._context[stretch.steps]
+        picked = np.add.outer(np.arange(self.units) * self.length, np.r_[stretch.steps]).ravel()
+        return self._rows.rows(picked), self._context.take(picked, axis=0)
 
     def _by_unit(self, array: NDArray[Any]) -> NDArray[Any]:
         return array.reshape(self.units, len(array) // self.units, *array.shape[1:])
-
-
-_matrices = lru_cache(maxsize=16)(Matrices.of)
-
-
-@lru_cache(maxsize=16)
-def _memberships(shape: tuple[int, ...]) -> Floats:
-    """(cells, the axes' values end to end): 1 where a cell has that value."""
-    positions = np.indices(shape).reshape(len(shape), math.prod(shape))
-    return np.hstack([np.zeros((math.prod(shape), 0)), *map(one_hot, positions, shape)])

@@ -74,7 +74,8 @@ class Program:
         self._out_shape = np.array([sizes[axis] for axis in outputs], np.int64)
         self.out_cells, self._marginal_columns = math.prod(self._out_shape.tolist()), int(self._out_shape.sum())
         self._in_cells = self._widest = self._volume(inputs)
-        self._work, self.shrinkage = 0.0, 0.0  # a row's; and the log of the least that it can multiply a cell by
+        self.work, self.shrinkage = 0.0, 0.0  # a row's; and the log of the least that it can multiply a cell by
+        self.soft_width = sum(factor.table.shape[-1] for factor in factors if factor.soft >= 0)
         self.cases: dict[int, range] = {}  # what each column of the context that matters may hold
         self._parts: list[list[Ints]] = [[np.zeros((0, width), np.int64)] for width in (2, 2, 2, 3)]
         self._weight_parts: list[Floats] = [np.zeros(0)]
@@ -138,7 +139,7 @@ class Program:
         return self._code, self.shrinkage, self._widest, self._out_shape
 
     def _cost(self, rows: int) -> float:
-        return rows * (self._work + 8 * self._widest + 30)
+        return rows * (self.work + 8 * self._widest + 30)
 
     def _volume(self, axes: Sequence[str] | set[str]) -> int:
         return math.prod(self._sizes[axis] for axis in axes)
@@ -215,11 +216,11 @@ class Program:
         header[kernel.KEY_COUNT], header[kernel.DIRECT] = len(keys), len(keys) == math.prod(known.values())
         header[kernel.RUN], header[kernel.RUN_IN], header[kernel.RUN_OUT] = run
         header[kernel.SIZE_IN], header[kernel.SIZE_OUT] = self._volume(before), self._volume(after)
-        header[kernel.SOFT] = factor.soft
+        header[kernel.SOFT], header[kernel.WIDTH] = factor.soft, table.shape[-1] if factor.soft >= 0 else 0
         self.cases |= {self._columns[axis]: range(BLANK * (axis == factor.unless_blank), known[axis]) for axis in known}
         header[kernel.SKIP] = self._columns[factor.unless_blank] if factor.unless_blank else -1
         self._widest = max(self._widest, self._volume(after))
-        self._work += len(order) / max(len(keys), 1) * len(rest) * (run[0] + 6) + self._volume(after) + 10
+        self.work += len(order) / max(len(keys), 1) * len(rest) * (run[0] + 6) + self._volume(after) + 10
         self.shrinkage += math.log(table.weights.min(initial=1.0))
         return header
 

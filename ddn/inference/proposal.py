@@ -1,15 +1,16 @@
 """Moves particles one step, drawing each variable with an eye on the readings."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.belief import BLANK, places_in
 from ddn.inference.engine import Move
-from ddn.inference.factored import logs_of
+from ddn.inference.factored import finite, logs_of
 from ddn.inference.log import Log
+from ddn.inference.soft import regime_logs
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, STEP, next_name
@@ -19,8 +20,16 @@ _MOST_VALUES_TRIED = 32
 
 # Positions that broadcast to (units, particles), after a leading axis for a variable whose values are being tried.
 Case: TypeAlias = dict[str, Ints | int]
-# The axes that some evidence depends on, and its likelihood.
-Check: TypeAlias = tuple[tuple[str, ...], Callable[[Case], Floats]]
+
+
+class Check(NamedTuple):
+    axes: tuple[str, ...]  # that some evidence depends on
+    likelihood: Callable[[Case], Floats]
+    in_logs: bool = False
+
+    def weighed(self, case: Case) -> tuple[Floats, Floats | None]:
+        """The likelihood as a number and a log, which multiply."""
+        return (np.ones(()), self.likelihood(case)) if self.in_logs else (self.likelihood(case), None)
 
 
 class Proposal:
@@ -52,45 +61,56 @@ class Proposal:
                 and (read := rows.readings[:, places.readables[name], None]).min(initial=0) >= 0
             ):
                 after[places.columns[name]] = read
-                checks.append((table.axes, table.lookup))
+                checks.append(Check(table.axes, table.lookup))
             else:
                 drawing[next_name(name)] = table
                 checks += self._agreement(name, rows)
         for state in model.observed if move is Move.STAY else ():
             checks += self._agreement(state.name, rows)
+        gains, surprised = np.zeros(weights.shape), np.zeros(len(weights), bool)
+        for name, numbers in rows.numbers.items():
+            logs, peaks = regime_logs(model.gaussians[name], numbers)
+            checks.append(_by_regime(model.gaussians[name].regimes, logs))
+            gains += peaks[:, None]
         # Evidence is weighed as soon as all that it depends on has been drawn.
         turns = {axis: turn for turn, axis in enumerate(drawing)}
         due: dict[str, list[Check]] = {axis: [] for axis in ("", *drawing)}
         for check in checks:
-            due[max((axis for axis in check[0] if axis in turns), key=turns.__getitem__, default="")].append(check)
+            due[max((axis for axis in check.axes if axis in turns), key=turns.__getitem__, default="")].append(check)
 
-        gains, surprised = np.zeros(weights.shape), np.zeros(len(weights), bool)
-        for likelihood in self._likelihoods(case, drawing, due, count, random):
+        for likelihood, logs_beside in self._likelihoods(case, drawing, due, count, random):
             gains += logs_of(likelihood)
+            if logs_beside is not None:
+                gains += logs_beside
+                likelihood = likelihood * np.exp(logs_beside)
             surprised |= (weights * likelihood).sum(axis=1) < 1 / count
         return after, gains, surprised
 
     @staticmethod
     def _likelihoods(
         case: Case, drawing: dict[str, Table], due: dict[str, list[Check]], count: int, random: np.random.Generator
-    ) -> Iterator[Floats]:
+    ) -> Iterator[tuple[Floats, Floats | None]]:
         """Draws the variables into `case`, and yields the factors of the particles' weights."""
-        yield from (likelihood(case) for _, likelihood in due[""])
+        yield from (check.weighed(case) for check in due[""])
         for axis, table in drawing.items():
             # One draw from each of `count` equal strata, which is never noisier than independent draws.
             uniforms, positions = (random.permutation(count) + random.random()) / count, np.asarray(case[axis])
             if not due[axis] or table.shape[-1] > _MOST_VALUES_TRIED:
                 positions[:] = table.sample(case, uniforms)
-                yield from (likelihood(case) for _, likelihood in due[axis])
+                yield from (check.weighed(case) for check in due[axis])
                 continue
             case[axis] = np.arange(table.shape[-1])[:, None, None]
-            chances = table.lookup(case)
-            for _, likelihood in due[axis]:
-                chances = chances * likelihood(case)
+            chances, peaks = table.lookup(case), None
+            for check in (check for check in due[axis] if not check.in_logs):
+                chances = chances * check.likelihood(case)
+            if in_logs := [check.likelihood(case) for check in due[axis] if check.in_logs]:
+                logs = sum(in_logs, logs_of(chances))
+                peaks = finite(logs.max(axis=0))
+                chances = np.exp(logs - peaks)
             cumulative = np.cumsum(chances, axis=0)
             positions[:] = (cumulative[:-1] <= uniforms * cumulative[-1]).sum(axis=0)
             case[axis] = positions
-            yield cumulative[-1]
+            yield cumulative[-1], peaks
 
     def _checks(self, rows: Log, move: Move) -> Iterator[Check]:
         model, columns = self.model, self._places.readables
@@ -116,12 +136,17 @@ def _reading(table: Table, name: str, read: Ints) -> Check:
         own: Case = {axis: case[axis] for axis in table.parents}
         return np.where(read == BLANK, 1.0, table.lookup(own | {name: np.maximum(read, 0)}))
 
-    return table.parents, likelihood
+    return Check(table.parents, likelihood)
+
+
+def _by_regime(regimes: Table, logs: Floats) -> Check:
+    units = np.arange(len(logs))[:, None]
+    return Check(regimes.parents, lambda case: logs[units, regimes.outcomes[regimes.rows(case)]], in_logs=True)
 
 
 def _soft(name: str, likelihoods: Floats) -> Check:
     units = np.arange(len(likelihoods))[:, None]
-    return (next_name(name),), lambda case: likelihoods[units, case[next_name(name)]]
+    return Check((next_name(name),), lambda case: likelihoods[units, case[next_name(name)]])
 
 
 def _soft_sensor(table: Table, likelihoods: Floats) -> Check:
@@ -132,4 +157,4 @@ def _soft_sensor(table: Table, likelihoods: Floats) -> Check:
         )
         return np.asarray(sum(by_value))
 
-    return table.parents, likelihood
+    return Check(table.parents, likelihood)

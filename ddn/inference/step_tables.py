@@ -1,10 +1,10 @@
 """One step of a model as factors to multiply, and as the context that picks their slices."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Ints
 from ddn.inference.belief import BLANK, Beliefs
 from ddn.inference.engine import Move
 from ddn.inference.log import Log
@@ -40,11 +40,12 @@ class StepTables:
                 factors.append((state.name, Factor(identity(next_name(state.name), seen, state.size), seen)))
         readings = {sensor.name: sensor.reading for sensor in model.emitters}
         factors += [(name, Factor(each.renamed({name: _seen(name)}), _seen(name))) for name, each in readings.items()]
+        readings |= {name: gaussian.regimes for name, gaussian in model.gaussians.items()}
         column = 0
         for name in soft:
             table = readings.get(name) or Table.from_dense((next_name(name),), np.ones(self.sizes[name]))
             factors.append((name, Factor(table, soft=column)))
-            column += self.sizes[name]
+            column += table.shape[-1]
         return factors
 
     def columns(self, before: Collection[str], after: Collection[str]) -> dict[str, int]:
@@ -113,12 +114,3 @@ def known_after(model: Model, readings: Ints) -> Ints:
     if known.size:
         known[:, (known == BLANK).any(axis=0)] = BLANK
     return known
-
-
-def scaled_likelihoods(likelihoods: Mapping[str, Floats], rows: int) -> tuple[Floats, Floats | float]:
-    """Soft evidence side by side, each scaled to a peak of one; and the log of the scale, by row."""
-    if not likelihoods:
-        return np.empty((rows, 0)), 0.0
-    peaks = [array.max(axis=1, keepdims=True) for array in likelihoods.values()]
-    soft = np.hstack([array / peak for array, peak in zip(likelihoods.values(), peaks, strict=True)])
-    return soft, np.log(np.hstack(peaks)).sum(axis=1)

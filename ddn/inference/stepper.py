@@ -8,8 +8,10 @@ from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.belief import BLANK, Beliefs, JointBeliefs, places_in
 from ddn.inference.engine import Impossible, Move
 from ddn.inference.log import Log
-from ddn.inference.program import Outcome, Program
-from ddn.inference.step_tables import StepTables, scaled_likelihoods
+from ddn.inference.matrices import marginals_of, swept
+from ddn.inference.program import Outcome, Program, Trail
+from ddn.inference.soft import soft_evidence, soft_names
+from ddn.inference.step_tables import StepTables
 from ddn.model.factored import Model
 from ddn.model.variables import Space, next_name
 
@@ -51,12 +53,19 @@ class Stepper:
         marginals: bool = False,
     ) -> Outcome:
         """One row for each unit, unless `unit_starts` divides them; then `uncertain` must not change."""
-        program = self.program(move, beliefs.uncertain, uncertain, tuple(rows.likelihoods))
-        soft, scale = scaled_likelihoods(rows.likelihoods, len(rows))
+        program = self.program(move, beliefs.uncertain, uncertain, soft_names(rows))
         context = self.tables.context(beliefs, rows, move, unit_starts)
+        is_one_log = len(beliefs) == 1 and unit_starts is not None and unit_starts[-1] == len(rows) > 1
+        if rows.numbers and is_one_log and not beliefs.in_logs[0]:
+            space = self.space(uncertain)
+            if sweep := swept(program, self.tables, space, beliefs.weights, rows, context):
+                last, by_row = sweep.trail[-1:].copy(), marginals_of(sweep.trail, space)
+                none_kept = Trail(np.empty((0, space.size)), np.empty(0, bool))
+                return Outcome(last, beliefs.in_logs, sweep.log_likelihoods, by_row, -1, none_kept)
+        soft, scale = soft_evidence(self.model, rows)
         starts = np.arange(len(beliefs) + 1) if unit_starts is None else unit_starts
         outcome = program.run(beliefs.weights, beliefs.in_logs, starts, context, soft, marginals)
-        if rows.likelihoods:
+        if soft.size:
             outcome.log_likelihoods[:] += scale
         return outcome
 

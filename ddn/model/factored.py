@@ -148,6 +148,10 @@ class Model:
         """For each column of a Gaussian sensor, the sensor and the column's place in it."""
         return {column: (name, k) for name, each in self.gaussians.items() for k, column in enumerate(each.columns)}
 
+    def labels_of(self, variable: Variable) -> list[str]:
+        """Its values; or a Gaussian sensor's columns, since its bins follow from its numbers."""
+        return list(self.gaussians[variable.name].columns if variable.name in self.gaussians else variable.values)
+
     @cached_property
     def emitters(self) -> tuple[Sensor, ...]:
         """The sensors, and the ending if there is one."""
@@ -277,10 +281,7 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that a policy depends on. Saved policies hold it, so its recipe is part of their format."""
-        variables = [
-            (each.name, list(self.gaussians[each.name].columns if each.name in self.gaussians else each.values))
-            for each in (*self.states, *self.decisions, *self.emitters)
-        ]
+        variables = [(each.name, self.labels_of(each)) for each in (*self.states, *self.decisions, *self.emitters)]
         settings = [self.discount, self.horizon, self.read_at_start, self.phase_starts]
         endings = {ENDING: self.ending.worth if self.ending else None}
         observed = [state.name for state in self.observed]

@@ -9,7 +9,7 @@ import numpy as np
 from ddn.arrays import Floats, Ints, grouped
 from ddn.model.table import Table
 
-_CACHED_CELLS = 60_000
+_CACHED_CELLS, _FEW_CELLS, _FEW_REGIMES = 60_000, 20_000, 64
 # Squared distances taken as a difference of squares this large still have ten decimals.
 _LARGEST_SQUARE = 1e5
 
@@ -31,6 +31,18 @@ class Gaussian:
     def _roots(self) -> Floats:
         return np.linalg.cholesky(self.covariances)
 
+    @cached_property
+    def _normals(self) -> "_Normals":
+        return _Normals(self.means, self.covariances)
+
+    def log_densities(self, numbers: Floats) -> Floats:
+        """(rows, regimes), silence included, in either order in memory."""
+        blank = np.isnan(numbers)
+        logs = log_densities(self.means, self.covariances, numbers) if blank.any() else self._normals(numbers)
+        if self.regimes.shape[-1] == len(self.means):
+            return logs
+        return np.column_stack([logs, np.where(blank.all(axis=1), 0, -np.inf)])
+
     def numbers(self, regimes: Ints, normals: Floats) -> Floats:
         """(rows, columns) readings, from standard normal draws of that shape. NaN where the sensor is silent."""
         reads = regimes < len(self.means)
@@ -43,8 +55,10 @@ def log_densities(means: Floats, covariances: Floats, numbers: Floats) -> Floats
     """(rows, regimes), for (rows, columns) numbers. NaN cells are marginalised, so a row of them gives 0."""
     blank = np.isnan(numbers)
     if not blank.any():
-        return _of_full_rows(means, covariances, numbers)
+        return np.ascontiguousarray(_Normals(means, covariances)(numbers))
     logs = np.zeros((len(numbers), len(means)))
+    if blank.all():
+        return logs
     covariances = covariances[:1] if _is_shared(covariances) else covariances
     patterns = np.zeros(len(numbers), np.int64)
     for first in range(0, blank.shape[1], 30):
@@ -54,7 +68,7 @@ def log_densities(means: Floats, covariances: Floats, numbers: Floats) -> Floats
         patterns += bits @ (1 << np.arange(bits.shape[1]))
     for _, rows in grouped(patterns):
         if len(read := np.flatnonzero(~blank[rows[0]])):
-            logs[rows] = _of_full_rows(means[:, read], covariances[:, read[:, None], read], numbers[rows][:, read])
+            logs[rows] = _Normals(means[:, read], covariances[:, read[:, None], read])(numbers[rows][:, read])
     return logs
 
 
@@ -62,29 +76,65 @@ def _is_shared(covariances: Floats) -> bool:
     return bool((covariances == covariances[0]).all())
 
 
-def _of_full_rows(means: Floats, covariances: Floats, numbers: Floats) -> Floats:
-    """One covariance may stand for all."""
-    regimes, columns = means.shape
-    if columns == 1:
-        roots = np.sqrt(covariances)
-        whiteners = math.sqrt(0.5) / roots
-    else:
-        roots = np.linalg.cholesky(covariances[:1] if _is_shared(covariances) else covariances)
-        whiteners = math.sqrt(0.5) * np.linalg.inv(roots)
-    peaks = -np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1) - columns / 2 * math.log(2 * math.pi)
-    if len(roots) == 1 and regimes > 8:
-        centre = means.mean(axis=0)
-        targets = (means - centre) @ whiteners[0].T
-        if (squares := np.einsum("kc,kc->k", targets, targets)).max() < _LARGEST_SQUARE:
-            points = (numbers - centre) @ whiteners[0].T
-            by_row = np.column_stack([points, np.einsum("rc,rc->r", points, points), np.ones(len(points))])
-            return np.asarray(by_row @ np.vstack([2 * targets.T, np.full(regimes, -1.0), peaks - squares]))
-    logs = np.empty((len(numbers), regimes))
-    length = max(_CACHED_CELLS // means.size, 64)
-    for first in range(0, len(numbers), length):
-        # Rows go innermost, where numpy's loops are long.
-        gaps = np.ascontiguousarray(numbers[first : first + length].T) - means[:, :, None]
-        gaps = np.multiply(gaps, whiteners, out=gaps) if columns == 1 else whiteners @ gaps
-        squares = np.einsum("kcr,kcr->kr", gaps, gaps)
-        logs[first : first + length] = np.subtract(peaks[:, None], squares, out=squares).T
-    return logs
+class _Normals:
+    """Log densities of rows with no blanks. One covariance may stand for all."""
+
+    def __init__(self, means: Floats, covariances: Floats) -> None:
+        self._means, (regimes, columns) = means, means.shape
+        if columns == 1:
+            roots = np.sqrt(covariances)
+            self._whiteners = math.sqrt(0.5) / roots
+        else:
+            roots = np.linalg.cholesky(covariances[:1] if _is_shared(covariances) else covariances)
+            self._whiteners = math.sqrt(0.5) * np.linalg.inv(roots)
+        self._peaks = -np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1) - columns / 2 * math.log(2 * math.pi)
+        self._roots, self._centre = roots, means.sum(axis=0) / regimes
+
+    def __call__(self, numbers: Floats) -> Floats:
+        """(rows, regimes). With few regimes the rows lie together in memory, so that numpy's loops are long."""
+        regimes, columns = self._means.shape
+        logs = np.empty((len(numbers), regimes), order="F" if regimes <= _FEW_REGIMES else "C")
+        weights = self._polynomial if logs.size * columns > _FEW_CELLS else None
+        length = max(_CACHED_CELLS // (self._means.size if weights is None else len(weights)), 64)
+        for first in range(0, len(numbers), length):
+            points, out = np.ascontiguousarray(numbers[first : first + length].T), logs[first : first + length]
+            if weights is None:
+                gaps = points - self._means[:, :, None]
+                gaps = gaps * self._whiteners if columns == 1 else self._whiteners @ gaps
+                np.subtract(self._peaks[:, None], np.einsum("kcr,kcr->kr", gaps, gaps), out=out.T)
+            elif regimes <= _FEW_REGIMES:
+                np.matmul(weights.T, self._terms(points), out=out.T)
+            else:
+                np.matmul(self._terms(points).T, weights, out=out)
+        return logs
+
+    @cached_property
+    def _polynomial(self) -> Floats | None:
+        """(terms, regimes): the weights of `_terms`, unless they would cancel each other's digits or save nothing."""
+        regimes, columns = self._means.shape
+        offsets, whiteners = (self._means - self._centre)[:, :, None], self._whiteners
+        reach = np.abs(offsets) + np.abs(self._roots).sum(axis=2, keepdims=True)
+        if regimes < columns / 2 or np.square(np.abs(whiteners) @ reach).sum(axis=1).max() > _LARGEST_SQUARE:
+            return None
+        targets = whiteners @ offsets
+        constants = self._peaks - np.square(targets).sum(axis=(1, 2))
+        if len(whiteners) == 1:
+            return np.vstack([constants, 2 * targets[:, :, 0].T, np.full(regimes, -1.0)])
+        transposes, (first, second) = whiteners.swapaxes(1, 2), np.triu_indices(columns)
+        products = (transposes @ whiteners)[:, first, second] * np.where(first == second, -1, -2)
+        return np.vstack([constants, 2 * (transposes @ targets)[:, :, 0].T, products.T])
+
+    def _terms(self, points: Floats) -> Floats:
+        """From (columns, rows): 1, the columns, and their products. With one covariance, whitened columns need
+        only the sum of their squares."""
+        (columns, rows), is_shared = points.shape, len(self._whiteners) == 1
+        terms = np.empty((1 + columns + (1 if is_shared else columns * (columns + 1) // 2), rows))
+        terms[0], done = 1, 1 + columns
+        centred = np.subtract(points, self._centre[:, None], out=terms[1:done])
+        if is_shared:
+            centred[:] = self._whiteners[0] @ centred
+            np.einsum("cr,cr->r", centred, centred, out=terms[-1])
+        for column in range(0 if is_shared else columns):
+            np.multiply(centred[column], centred[column:], out=terms[done : done + columns - column])
+            done += columns - column
+        return terms

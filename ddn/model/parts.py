@@ -118,7 +118,12 @@ class PartModels:
             (self._contents.number(table), *(places.get(axis, axis) for axis in table.axes))
             for table in self._own_tables(part)
         )
-        return (*roles, *tables)
+        gaussians = (
+            (self._contents.number(each.regimes), each.means.tobytes(), each.covariances.tobytes())
+            for each in map(self.model.gaussians.get, part.nodes)
+            if each
+        )
+        return (*roles, *tables, *gaussians)
 
     def cut(self, part: Part) -> Model:
         """The part with no utilities. Other parts' variables appear with tables of ones, so as to count once."""

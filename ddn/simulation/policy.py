@@ -1,12 +1,12 @@
 """What the simulator asks of a policy, and the simplest ones."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from ddn.arrays import Ints
+from ddn.arrays import Floats, Ints
 from ddn.errors import located
 from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Model
@@ -24,6 +24,7 @@ class Situation:
     beliefs: Beliefs | None  # None only for a policy with `uses_beliefs = False`
     random: np.random.Generator  # the policy's own stream
     memory: dict[str, Any]  # the policy's to write in; it lasts as long as these episodes
+    numbers: Mapping[str, Floats] = field(default_factory=dict)  # by Gaussian sensor, the latest (n, columns), or NaN
 
 
 @runtime_checkable

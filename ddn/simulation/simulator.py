@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -63,6 +63,7 @@ def run_episodes(
     if steps < 1 or episodes < 1 or seed < 0:
         raise DDNError("steps and episodes are at least 1, and the seed is not negative")
     kept_cells = min(keep, episodes) * steps * (len(model.states) + len(model.readables) + len(model.decisions) + 2)
+    kept_cells += min(keep, episodes) * steps * 2 * len(model.number_columns)
     if episodes > MOST_EPISODES or kept_cells > MOST_KEPT_CELLS:
         raise TooLargeError(f"the limits are {MOST_EPISODES:,} episodes, and {MOST_KEPT_CELLS:,} cells of history kept")
     told = progress if workers == 1 and scheduler is None else None
@@ -76,9 +77,10 @@ def run_episodes(
         utilities.append(done.utilities)
         lengths.append(done.lengths)
         watched.append(done.watched)
-        for row, (states, options, readings, paid) in enumerate(done.histories):
+        for row, (states, options, readings, paid, *numbers) in enumerate(done.histories):
             unit = str(blocks[number][row] + 1) if min(keep, episodes) > 1 else None
-            log = Log(model, options, readings, has_start=True, unit=unit)
+            measured = dict(zip(model.gaussians, numbers, strict=True))
+            log = Log(model, options, readings, has_start=True, unit=unit, numbers=measured)
             kept.append(Episode(log, states, paid, float(done.utilities[row].sum())))
         if progress:
             progress(blocks[number].stop / episodes)
@@ -96,7 +98,7 @@ def luck(world: World, episodes: range, moment: int, seed: int) -> Floats:
 class _Done(NamedTuple):
     utilities: Floats  # (episodes, utilities), discounted
     lengths: Ints
-    histories: list[tuple[Ints, Ints, Ints, Floats]]  # for each kept episode: states, options, readings, utilities
+    histories: list[list[Any]]  # for each kept episode: states, options, readings, utilities, each sensor's numbers
     watched: Any
 
 
@@ -144,6 +146,7 @@ class _Job:
 class _Block:
     states: Ints
     readings: Ints
+    measured: Mapping[str, Floats]
 
     def __init__(self, job: _Job, numbers: range) -> None:
         self.job, self.model, self.numbers, self.policy = job, job.model, numbers, job.policy
@@ -155,13 +158,15 @@ class _Block:
         self.utilities = np.zeros((len(numbers), len(job.world.utility_names)))
         self.lengths = np.zeros(len(numbers), np.int64)
         self.kept = min(max(job.keep - numbers.start, 0), len(numbers))
-        self.history: list[tuple[Ints, Ints, Ints, Ints, Floats]] = []
+        self.history: list[list[Any]] = []
         self.watcher = job.watch(len(numbers)) if job.watch else None
+        uniforms = self._uniforms(0)
         if job.start is None:
-            states, readings = job.world.begin(self._uniforms(0))
+            states, readings = job.world.begin(uniforms)
         else:
             states, readings = drawn_start(job.start, numbers, job.seed)
-        rows = Log(self.model, np.tile(np.array(self.model.start_options, np.int32), (len(numbers), 1)), readings)
+        options = np.tile(np.array(self.model.start_options, np.int32), (len(numbers), 1))
+        rows = job.world.measured(states, options, readings, 0, uniforms)
         self.beliefs: Beliefs | None = None
         if job.tracker:
             self.beliefs = job.tracker.begin(rows) if job.start is None else job.start.take(self.running * 0)
@@ -170,15 +175,18 @@ class _Block:
     def take_step(self, elapsed: int) -> None:
         step, forced = self.job.first_step + elapsed, None if elapsed else self.job.first_options
         model, tracker, numbers = self.model, self.job.tracker, self.running + self.numbers.start
-        situation = Situation(model, step, numbers, self.readings, self.beliefs, self.policy_random, self.memory)
+        situation = Situation(
+            model, step, numbers, self.readings, self.beliefs, self.policy_random, self.memory, self.measured
+        )
         if forced is None:
             options = self._checked(self.policy.choose(situation), step, "the policy chose")
         else:
             options = self._checked(np.tile(np.array(forced, np.int32), (len(numbers), 1)), step, "the first action is")
-        states, readings, paid = self.job.world.step(self.states, options, step, self._uniforms(step + 1))
+        uniforms = self._uniforms(step + 1)
+        states, readings, paid = self.job.world.step(self.states, options, step, uniforms)
         self.utilities[self.running, : paid.shape[1]] += model.discount**elapsed * paid
         self.lengths[self.running] += 1
-        rows = Log(model, options, readings)
+        rows = self.job.world.measured(states, options, readings, step, uniforms)
         if tracker and self.beliefs:
             self.beliefs = tracker.advance(self.beliefs, rows)[0]
         self._arrive(states, rows, paid.sum(axis=1), elapsed + 1)
@@ -191,19 +199,19 @@ class _Block:
             self.utilities[self.running, stop - paid.shape[1] : stop] = paid
         if not self.kept:
             return _Done(self.utilities, self.lengths, [], watched)
-        owners, states, options, readings, paid = (np.concatenate(part) for part in zip(*self.history, strict=True))
+        owners, *parts = (np.concatenate(part) for part in zip(*self.history, strict=True))
         by_episode = np.split(np.argsort(owners, kind="stable"), np.cumsum(self.lengths[: self.kept] + 1)[:-1])
-        histories = [(states[rows], options[rows], readings[rows], paid[rows]) for rows in by_episode]
+        histories = [[part[rows] for part in parts] for rows in by_episode]
         return _Done(self.utilities, self.lengths, histories, watched)
 
     def _uniforms(self, moment: int) -> Floats:
         return luck(self.job.world, self.numbers, moment, self.job.seed)[:, self.running]
 
     def _arrive(self, states: Ints, rows: Log, paid: Floats, elapsed: int) -> None:
-        model, self.states, self.readings = self.model, states, rows.readings
+        model, self.states, self.readings, self.measured = self.model, states, rows.readings, rows.numbers
         if kept := int(np.searchsorted(self.running, self.kept)):
-            parts = (self.running, states, rows.actions, rows.readings, paid)
-            self.history.append(tuple(part[:kept].copy() for part in parts))  # type: ignore[arg-type]
+            parts = (self.running, states, rows.actions, rows.readings, paid, *rows.numbers.values())
+            self.history.append([part[:kept].copy() for part in parts])
         over = None
         if self.watcher:
             over = self.watcher.see(Moment(elapsed, self.running, states, rows.actions, rows.readings, paid))
@@ -212,6 +220,7 @@ class _Block:
             over = endings > 0 if over is None else over | (endings > 0)
         if over is not None and over.any():
             self.running, self.states, self.readings = (a[~over] for a in (self.running, states, self.readings))
+            self.measured = {name: each[~over] for name, each in self.measured.items()}
             self.beliefs = self.beliefs.take(~over) if self.beliefs else None
 
     def _checked(self, chosen: Ints, step: int, source: str) -> Ints:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from ddn.arrays import Floats, Ints
-from ddn.inference.belief import BLANK
+from ddn.inference.belief import BLANK, places_in
+from ddn.inference.log import Log
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, STEP, next_name
@@ -38,8 +40,9 @@ class World:
         names = [each.name for each in model.states]
         names += [*map(next_name, names), *(each.name for each in (*model.emitters, *model.decisions, *model.counts))]
         self._rows = {name: row for row, name in enumerate([*names, STEP])}
-        self.draws = self.size + len(model.emitters)  # random numbers for an episode's step
-        self._decisions = slice(self.size + self.draws, self.size + self.draws + len(model.decisions))
+        self._nodes = self.size + len(model.emitters)
+        self.draws = self._nodes + len(model.number_columns)  # random numbers for an episode's step
+        self._decisions = slice(self.size + self._nodes, self.size + self._nodes + len(model.decisions))
         self._readables = self._rows_of(
             [*(next_name(s.name) for s in model.observed), *(s.name for s in model.emitters)]
         )
@@ -59,16 +62,16 @@ class World:
     @property
     def cells(self) -> int:
         """The numbers held for each episode."""
-        return len(self._rows)
+        return len(self._rows) + 2 * len(self.model.number_columns)
 
     def begin(self, uniforms: Floats) -> tuple[Ints, Ints]:
         """From (draws, episodes) uniforms: the first (episodes, states), and (episodes, readables)."""
-        case = np.zeros((self.cells, uniforms.shape[1]), np.int32)
+        case = np.zeros((len(self._rows), uniforms.shape[1]), np.int32)
         case[self._decisions] = np.array(self.model.start_options, np.int32)[:, None]
         for batch in self._first_states:
             batch.draw(case, uniforms[batch.rows[-1]])
         case[self.size : 2 * self.size] = case[: self.size]
-        case[2 * self.size : self.size + self.draws] = BLANK
+        case[2 * self.size : self.size + self._nodes] = BLANK
         for batch in self._first_readings:
             batch.draw(case, uniforms[batch.rows[-1] - self.size])
         return self._outcome(case)
@@ -81,11 +84,27 @@ class World:
             batch.draw(case, uniforms[batch.rows[-1] - self.size])
         return *self._outcome(case), self._paid(self._utilities, case)
 
+    def measured(self, states: Ints, options: Ints, readings: Ints, step: int, uniforms: Floats) -> Log:
+        """The rows of `begin` or `step`, from the same uniforms, with numbers where those gave a Gaussian sensor's
+        bins. The step at the start is 0."""
+        model, numbers = self.model, {}
+        if model.gaussians:
+            case, readings, first = self._case(states), readings.copy(), 0
+            case[self.size : 2 * self.size], case[self._decisions], case[-1] = states.T, options.T, model.phase(step)
+            normals = ndtri(np.maximum(uniforms[self._nodes :].T, 2.0**-54))
+            for name, gaussian in model.gaussians.items():
+                table, column, width = gaussian.regimes, places_in(model).readables[name], len(gaussian.columns)
+                regimes = table.outcomes[table.rows({axis: case[self._rows[axis]] for axis in table.parents})]
+                regimes = np.where(readings[:, column] == BLANK, len(gaussian.means), regimes)
+                numbers[name] = gaussian.numbers(regimes, normals[:, first : first + width])
+                readings[:, column], first = BLANK, first + width
+        return Log(model, options, readings, numbers=numbers)
+
     def final_utilities(self, states: Ints) -> Floats:
         return self._paid(self._final, self._case(states))
 
     def _case(self, states: Ints) -> Ints:
-        case = np.zeros((self.cells, len(states)), np.int32)
+        case = np.zeros((len(self._rows), len(states)), np.int32)
         case[: self.size] = states.T
         return case
 

@@ -10,7 +10,7 @@ import pytest
 
 import ddn
 from ddn.inference import passes
-from ddn.inference.matrices import Matrices
+from ddn.inference.matrices import Sweep
 from tests.inference.cases import always_in_parts, by_pgmpy, chain, fixed_fault, plant, random_log, rows, wear
 from tests.oracles import build, entry, has_ended, random_spec
 
@@ -147,7 +147,7 @@ def test_matrices_and_checkpoints_change_nothing_on_a_long_log(monkeypatch):
     short = random_log(pump, 0, steps=300, start=False)
     actions, readings = np.tile(short.actions, (40, 1)), np.tile(short.readings, (40, 1))
     log, tracker = replace(short, actions=actions, readings=readings), ddn.Filter(pump)
-    with mock.patch.object(Matrices, "back", autospec=True, side_effect=Matrices.back) as back:
+    with mock.patch.object(Sweep, "back", autospec=True, side_effect=Sweep.back) as back:
         quick = tracker.smooth(log)
     monkeypatch.setattr(passes, "KEPT_CELLS", 200)
     slow = tracker.smooth(log)

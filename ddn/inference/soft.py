@@ -1,0 +1,77 @@
+"""Evidence that weighs the values of a node rather than naming one: users' likelihoods, and numbers, which weigh
+the regimes of a Gaussian sensor."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from ddn.arrays import Floats, Ints, strides_of
+from ddn.inference.log import Log
+from ddn.inference.step_tables import StepTables
+from ddn.model.factored import Model
+from ddn.model.gaussian import Gaussian
+from ddn.model.variables import Space, next_name
+
+_FAINT = -600.0  # the log of a weight that is close to underflow
+_IN_ORDER = np.zeros((0, 0), np.int32)  # stands for regimes that are the cells themselves
+
+
+def soft_names(rows: Log) -> tuple[str, ...]:
+    return (*rows.likelihoods, *rows.numbers)
+
+
+def soft_evidence(model: Model, rows: Log) -> tuple[Floats, Floats | float]:
+    """The weights of `soft_names` side by side, each scaled to a peak of one; and the log of the scale, by row.
+    A weight too small for a float is given as its log, which is told from a weight by being negative."""
+    parts: list[Floats] = []
+    scales: Floats | float = 0.0
+    for likelihoods in rows.likelihoods.values():
+        peaks = likelihoods.max(axis=1)
+        parts.append(likelihoods / peaks[:, None])
+        scales = scales + np.log(peaks)
+    for name, numbers in rows.numbers.items():
+        logs, peaks = regime_logs(model.gaussians[name], numbers)
+        has_faint = logs.min(initial=0) < _FAINT
+        parts.append(np.where((logs < _FAINT) & (logs > -np.inf), logs, np.exp(logs)) if has_faint else np.exp(logs))
+        scales = scales + peaks
+    return np.ascontiguousarray(np.hstack(parts)) if parts else np.empty((len(rows), 0)), scales
+
+
+def regime_logs(gaussian: Gaussian, numbers: Floats) -> tuple[Floats, Floats]:
+    """(rows, regimes) log densities less each row's greatest, and that greatest."""
+    logs = gaussian.log_densities(numbers)
+    peaks = logs.max(axis=1)
+    logs -= peaks[:, None]
+    return logs, peaks
+
+
+def cell_logs(tables: StepTables, space: Space, rows: Log, context: Ints) -> Floats:
+    """(cells, rows): the log density of all of a row's numbers, for each joint value of the uncertain variables."""
+    total: Floats | None = None
+    for name, numbers in rows.numbers.items():
+        gaussian = tables.model.gaussians[name]
+        logs = gaussian.log_densities(numbers).T
+        regimes, columns = _regimes_by_cell(tables, space, gaussian)
+        if columns:
+            case = sum(context[:, column] * stride for column, stride in columns)
+            logs = np.take_along_axis(logs, regimes[:, case], axis=0)
+        elif regimes is not _IN_ORDER:
+            logs = logs[regimes[:, 0]]
+        total = logs if total is None else np.add(total, logs, out=total)
+    assert total is not None
+    return np.ascontiguousarray(total)
+
+
+@lru_cache(maxsize=64)
+def _regimes_by_cell(tables: StepTables, space: Space, gaussian: Gaussian) -> tuple[Ints, list[tuple[int, int]]]:
+    """(cells, cases of the known parents), and each of those parents' column in the context and its stride."""
+    table, names = gaussian.regimes, [each.name for each in space.variables]
+    case = dict(zip(map(next_name, names), space.split(np.arange(space.size)).T[:, :, None], strict=True))
+    known = {axis: size for axis, size in zip(table.parents, table.shape, strict=False) if axis not in case}
+    shape, columns = tuple(known.values()), tables.columns(names, names)
+    case |= zip(known, np.indices(shape).reshape(len(shape), math.prod(shape)), strict=True)
+    regimes = np.broadcast_to(table.outcomes[table.rows(case)], (space.size, math.prod(shape)))
+    if not known and np.array_equal(regimes[:, 0], np.arange(table.shape[-1])):
+        return _IN_ORDER, []
+    return regimes, [(columns[axis], stride) for axis, stride in zip(known, strides_of(shape), strict=True)]
