@@ -86,7 +86,10 @@ def _briefing(model: Model) -> str:
         lines.append(f"- {each.name}: {', '.join(each.values)}" + f" (default: {each.default})" * bool(each.default))
     lines += ["After it, you may be told:"] * bool(model.observed or model.sensors)
     for variable in (*model.observed, *model.sensors):
-        lines.append(f"- {variable.name}: {listed(variable.stated_values, _MOST_LISTED_VALUES)}")
+        if variable.name in model.gaussians:
+            lines += [f"- {column}: a number" for column in model.gaussians[variable.name].columns]
+        else:
+            lines.append(f"- {variable.name}: {listed(variable.stated_values, _MOST_LISTED_VALUES)}")
     lines.append(
         'End each reply with a JSON object, {"decision": "option", ...}. A decision left out takes its default.'
     )

@@ -10,6 +10,7 @@ from ddn.simulation.policy import Situation
 
 VIEWS = ("readings", "belief", "joint")
 MOST_FEATURES = 1_000_000
+_MOST_DEVIATIONS = 9  # no normal draw from a 53-bit uniform goes further
 
 
 def check_view(observe: str, views: tuple[str, ...] = VIEWS) -> None:
@@ -18,21 +19,28 @@ def check_view(observe: str, views: tuple[str, ...] = VIEWS) -> None:
 
 
 class Features:
+    """In order: one-hot variables or their distributions; the joint belief, or numbers and whether each was read;
+    the time."""
+
     def __init__(self, model: Model, observe: str) -> None:
         check_view(observe)
         if not model.decisions:
             raise DDNError("this model has no decisions for an agent to take; add one under `decisions`")
         self.model, self.observe = model, observe
-        self._joint = Space(model.hidden) if observe == "joint" and model.hidden else None
+        shown = (*model.observed, *model.sensors)
+        self._discrete = np.flatnonzero([each.name not in model.gaussians for each in shown])
         self._variables: tuple[Variable, ...] = {
-            "readings": (*model.observed, *model.sensors, *model.decisions),
+            "readings": (*(shown[column] for column in self._discrete), *model.decisions),
             "belief": model.states,
             "joint": model.observed,
         }[observe]
         self._starts = np.cumsum([0, *(len(each.stated_values) for each in self._variables)])
+        self._joint = Space(model.hidden) if observe == "joint" and model.hidden else None
+        self._columns = list(model.number_columns) if observe == "readings" else []
         # Once the tables have stopped changing, the time matters only if there is a horizon.
         self._last_step = model.horizon or model.phase_starts[-1]
-        self.size = int(self._starts[-1]) + (self._joint.size if self._joint is not None else 0) + bool(self._last_step)
+        first, more = int(self._starts[-1]), 2 * len(self._columns) if self._joint is None else self._joint.size
+        self._middle, self.size = slice(first, first + more), first + more + bool(self._last_step)
         if self.size > MOST_FEATURES:
             cure = '; use observe="belief"' if observe == "joint" else ""
             raise TooLargeError(f"an observation has {amount(self.size)} numbers; the limit is {MOST_FEATURES:,}{cure}")
@@ -42,22 +50,34 @@ class Features:
         if self._joint is not None:
             cases = map(self._joint.assignment, range(self._joint.size))
             names += [", ".join(f"{name}={value}" for name, value in case.items()) for case in cases]
-        return names + [STEP] * bool(self._last_step)
+        return names + self._columns + [f"{column} read" for column in self._columns] + [STEP] * bool(self._last_step)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        low, high, first = np.zeros(self.size, np.float32), np.ones(self.size, np.float32), self._middle.start
+        for each in self.model.gaussians.values() if self._columns else ():
+            width = len(each.columns)
+            reach = _MOST_DEVIATIONS * np.sqrt(width * each.covariances.diagonal(axis1=1, axis2=2))
+            low[first : first + width] = (each.means - reach).min(axis=0, initial=0)
+            high[first : first + width] = (each.means + reach).max(axis=0, initial=0)
+            first += width
+        return low, high
 
     def of(self, situation: Situation, taken: Ints) -> Floats:
         """(episodes, features), given the (episodes, decisions) last taken, which are negative at the start."""
-        model, beliefs, width = self.model, situation.beliefs, self._starts[-1]
+        model, beliefs = self.model, situation.beliefs
         vectors = np.zeros((len(taken), self.size), np.float32)
         if self.observe == "readings":
-            read = situation.readings[:, : len(model.observed) + len(model.sensors)]
-            positions = np.concatenate([read, taken], axis=1)
+            positions = np.concatenate([situation.readings[:, self._discrete], taken], axis=1)
             rows, columns = np.nonzero(positions >= 0)
             vectors[rows, self._starts[columns] + positions[rows, columns]] = 1
         else:
             assert beliefs is not None
-            vectors[:, :width] = beliefs.marginals([each.name for each in self._variables])
+            vectors[:, : self._middle.start] = beliefs.marginals([each.name for each in self._variables])
             if self._joint is not None:
-                vectors[:, width : width + self._joint.size] = beliefs.joint([each.name for each in model.hidden])
+                vectors[:, self._middle] = beliefs.joint([each.name for each in model.hidden])
+        if self._columns:
+            numbers = np.hstack([situation.numbers[name] for name in model.gaussians])
+            vectors[:, self._middle] = np.hstack([np.nan_to_num(numbers), ~np.isnan(numbers)])
         if self._last_step:
             vectors[:, -1] = min(situation.step / self._last_step, 1)
         return vectors

@@ -44,7 +44,7 @@ class Environment(gymnasium.Env[Floats, Any]):
         self._features, self._actions = Features(model, observe), Actions(model, forbidden)
         self._world, self._masks = World(model), Masks(model)
         self._filter = None if observe == "readings" else Filter(model)
-        self.observation_space = spaces.Box(0, 1, (self._features.size,), np.float32)
+        self.observation_space = spaces.Box(*self._features.bounds())
         sizes = model.action_space.shape
         self.action_space = spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(list(sizes))
         self._episode, self._over = -1, True
@@ -60,8 +60,9 @@ class Environment(gymnasium.Env[Floats, Any]):
         if seed is not None or self._episode < 0:
             self._seed, self._episode = int(self.np_random.integers(2**63)) if seed is None else seed, -1
         self._episode, self._over = self._episode + 1, False
-        self._states, readings = self._world.begin(self._luck(0))
-        row = Log(self.model, np.array([self.model.start_options], np.int32), readings)
+        uniforms, usual = self._luck(0), np.array([self.model.start_options], np.int32)
+        self._states, readings = self._world.begin(uniforms)
+        row = self._world.measured(self._states, usual, readings, 0, uniforms)
         self._arrive(0, row, self._filter.begin(row) if self._filter else None)
         self._taken: Ints = np.full_like(row.actions, BLANK)
         return self._features.of(self._now, self._taken)[0], self._info()
@@ -88,9 +89,9 @@ class Environment(gymnasium.Env[Floats, Any]):
         return np.asarray(self._masks.of(self._now.readings, self._now.step)[0])
 
     def _take(self, options: Ints) -> float:
-        step, beliefs = self._now.step, self._now.beliefs
-        self._states, readings, paid = self._world.step(self._states, options, step, self._luck(step + 1))
-        self._taken, row = options, Log(self.model, options, readings)
+        step, beliefs, uniforms = self._now.step, self._now.beliefs, self._luck(self._now.step + 1)
+        self._states, readings, paid = self._world.step(self._states, options, step, uniforms)
+        self._taken, row = options, self._world.measured(self._states, options, readings, step, uniforms)
         self._arrive(step + 1, row, self._filter.advance(beliefs, row)[0] if self._filter and beliefs else None)
         return float(paid.sum()) + self.discount * self._worth_at_end()
 
@@ -101,7 +102,8 @@ class Environment(gymnasium.Env[Floats, Any]):
         return float(self._world.final_utilities(self._states).sum()) if self._now.step == self.model.horizon else 0.0
 
     def _arrive(self, step: int, row: Log, beliefs: Beliefs | None) -> None:
-        self._now = Situation(self.model, step, np.array([self._episode]), row.readings, beliefs, self.np_random, {})
+        episodes = np.array([self._episode])
+        self._now = Situation(self.model, step, episodes, row.readings, beliefs, self.np_random, {}, row.numbers)
         self._ending = int(row.readings[0, -1]) if self.model.ending else 0
 
     def _luck(self, moment: int) -> Floats:

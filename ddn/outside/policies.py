@@ -93,7 +93,7 @@ class Turn:
 
     model: Model
     step: int
-    readings: dict[str, str]  # the latest, with the observed variables; a silent sensor is left out
+    readings: dict[str, str | float]  # the latest, with the observed variables; a silent sensor is left out
     last_action: dict[str, str]  # empty at the start
     options: dict[str, list[str]]  # each decision's open ones; those of different decisions may still clash
     belief: Belief | None  # if the policy observes it
@@ -137,9 +137,9 @@ class MemoryPolicy:
             situation.memory[_KEY] = Masks(model), {number: ({}, {}) for number in situation.episodes.tolist()}
         masks, pasts = situation.memory[_KEY]
         chosen = np.zeros((len(situation.episodes), len(model.decisions)), np.int32)
-        rows, open_options = Log(model, chosen, situation.readings), masks.of(situation.readings, step)
+        rows, open_options = _rows(situation, chosen), masks.of(situation.readings, step)
         for row, number in enumerate(situation.episodes.tolist()):
-            (memory, last_action), readings = pasts[number], rows.read(row)
+            (memory, last_action), readings = pasts[number], rows.read(row) | rows.measured(row)
             if model.ending:
                 del readings[ENDING]
             options = {
@@ -159,8 +159,19 @@ def check_agent(agent: object, wanted: str) -> None:
         raise DDNError(f"the agent is {wanted}; this is a {type(agent).__name__}")
 
 
+def _rows(situation: Situation, options: Ints) -> Log:
+    return Log(situation.model, options, situation.readings, numbers=situation.numbers)
+
+
 def _check_start(situation: Situation, observe: str) -> None:
-    if situation.step and observe == "readings" and situation.model.hidden:
+    """A simulation from a belief shows none of the readings that led to it, even those of step 0."""
+    model = situation.model
+    if observe != "readings" or not model.hidden:
+        return
+    usual = dict(zip(model.defaults, model.start_options, strict=True))
+    is_due = model.read_at_start and not all(each.is_silent(usual) for each in model.sensors)
+    shown = _rows(situation, np.array([model.start_options])).read(0)
+    if situation.step or (is_due and len(shown) == len(model.observed) + bool(model.ending)):
         raise DDNError(
             f"this agent would join at step {situation.step}, with no memory of the readings before; "
             'run it from the start, or use one with observe="belief"'
