@@ -1,0 +1,118 @@
+"""ddn bandit"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, json_option, plot_option, seed_option
+from ddn.cli.output import print_json, print_table, progress, say, with_error
+from ddn.errors import DDNError
+from ddn.wording import counted, rounded
+
+if TYPE_CHECKING:
+    from ddn.bandits.comparing import Regrets
+
+
+# Unknown options are let through so that a mean may be negative.
+@click.command(
+    short_help="Compare bandit strategies over many runs.", context_settings={"ignore_unknown_options": True}
+)
+@click.argument("means", nargs=-1)
+@click.option("--arms", type=int, help="In place of MEANS: so many arms, whose means each run draws from the prior.")
+@click.option("--sd", type=float, help="Make rewards Gaussian, with this spread.  [default: rewards are 0 or 1]")
+@click.option(
+    "--prior",
+    type=(float, float),
+    metavar="A B",
+    help="Beta(A, B); with --sd, a mean and an sd.  [default: 1 1; with --sd, the average and spread of MEANS]",
+)
+@click.option(
+    "--strategies",
+    metavar="NAME,NAME:SETTING",
+    help="[default: those that apply of greedy, epsilon_greedy:0.1, ucb1:2, exp3:0.1, thompson, gittins:0.99]",
+)
+@click.option("--runs", type=int, default=1000, show_default=True)
+@click.option("--pulls", type=int, default=1000, show_default=True, help="In each run.")
+@seed_option()
+@plot_option(help="Draw expected regret, with 95% bands (.svg, .png or .pdf).")
+@click.option("--posteriors", metavar="FILE", help="Draw the posteriors after the best strategy's first run.")
+@click.option("--network", metavar="FILE", help="Also write the bandit as a model file, for the other commands.")
+@json_option
+def bandit(
+    means: tuple[str, ...],
+    arms: int | None,
+    sd: float | None,
+    prior: tuple[float, float] | None,
+    strategies: str | None,
+    plot: str | None,
+    posteriors: str | None,
+    network: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Simulate strategies on arms with the true MEANS, each a number or NAME=NUMBER, and compare their regret.
+
+    For example: ddn bandit 0.3 0.5 0.6 --plot regret.svg
+    """
+    from ddn.bandits import Bandit, compare
+
+    stated = _means(means)
+    if bool(stated) == (arms is not None):
+        raise DDNError("give either the arms' true means, as in `ddn bandit 0.3 0.5`, or a number of --arms")
+    check_output(plot, posteriors, network)
+    check_output(posteriors, network)
+    check_output(network)
+    problem = Bandit(stated if arms is None else arms, sd=sd, prior=prior)
+    converted = problem.to_network() if network else None
+    names = None if strategies is None else [name.strip() for name in strategies.split(",") if name.strip()]
+    with progress("pulling") as show:
+        result = compare(problem, names, progress=show, **options)
+        best = result.records()[0]["strategy"]
+        if plot:
+            ddn.draw_regret(result).save(plot)
+        if posteriors:
+            picture = ddn.draw_posteriors(result.posteriors(best), result.first_means)
+            picture.note(f"after one run of {counted(options['pulls'], 'pull')} by {best}")
+            picture.save(posteriors)
+        if network and converted is not None:
+            ddn.save(converted, network)
+    if as_json:
+        settings = {key: getattr(problem, key) for key in ("arms", "means", "sd", "prior")} | options
+        curves = [row | {"curve": _curve(result, row["strategy"])} for row in result.records()]
+        print_json(settings | {"strategies": curves})
+        return
+    say(f"{problem}." + ("" if stated else " Each run draws the true means from it."))
+    say(f"{counted(result.runs, 'simulated run')} of {counted(options['pulls'], 'pull')}:")
+    say()
+    rows = [
+        [name, with_error(regret, error), rounded(tail), f"{share:.1%}"]
+        for name, regret, error, tail, share in (row.values() for row in result.records())
+    ]
+    print_table(["strategy", "expected regret", "95% of runs within", "pulls of the best arm"], rows, right=(1, 2, 3))
+    say()
+    say("Regret is the mean reward lost against always pulling the best arm; ± is one standard error.")
+
+
+def _means(texts: tuple[str, ...]) -> dict[str, float]:
+    from ddn.bandits.bandit import arm_names
+
+    names, means = [], []
+    for position, text in enumerate(texts, 1):
+        name, _, number = text.rpartition("=")
+        if text.startswith("--"):
+            raise click.NoSuchOption(name or text)
+        try:
+            means.append(float(number))
+        except ValueError:
+            raise DDNError(f"an arm is its mean or NAME=MEAN, as in 0.3 or red=0.3, not {text!r}") from None
+        names.append(name or str(position))
+    return dict(zip(arm_names(names), means, strict=True)) if texts else {}
+
+
+def _curve(result: Regrets, strategy: str) -> dict[str, list[float]]:
+    outcome = result.outcomes[strategy]
+    columns = zip(("pulls", "regret", "low", "high"), (result.marks, outcome.regret, *outcome.band), strict=True)
+    return {key: numbers.tolist() for key, numbers in columns}
