@@ -19,8 +19,16 @@ decisions:
 
 state:
   cell:
-    values: [r0c0, r0c1, r0c2, r0c3, r0c5, r1c0, r1c2, r1c3, r1c4, r1c5, r2c0, r2c2, r2c4, r2c5]
-    initial: [1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 1/13, 0]
+    values: [
+      r0c0, r0c1, r0c2, r0c3, r0c4, r0c5,
+      r1c0, r1c1, r1c2, r1c3, r1c4, r1c5,
+      r2c0, r2c1, r2c2, r2c3, r2c4, r2c5,
+    ]
+    initial: [
+      1/13, 1/13, 1/13, 1/13, 0, 1/13,
+      1/13, 0, 1/13, 1/13, 1/13, 1/13,
+      1/13, 0, 1/13, 0, 1/13, 0,
+    ]
     next:
       - {if: {move: north, cell: r1c0}, then: {r0c0: 1 - slip, r1c0: slip}}
       - {if: {move: north, cell: r1c2}, then: {r0c2: 1 - slip, r1c2: slip}}
@@ -52,19 +60,23 @@ state:
       - {if: {move: west, cell: r1c4}, then: {r1c3: 1 - slip, r1c4: slip}}
       - {if: {move: west, cell: r1c5}, then: {r1c4: 1 - slip, r1c5: slip}}
       - {if: {move: west, cell: r2c5}, then: {r2c4: 1 - slip, r2c5: slip}}
-      # A robot that meets a wall stays where it is.
+      # A robot that meets a wall stays where it is. The table covers the walls' own cells too.
       - {if: {cell: r0c0}, then: r0c0}
       - {if: {cell: r0c1}, then: r0c1}
       - {if: {cell: r0c2}, then: r0c2}
       - {if: {cell: r0c3}, then: r0c3}
+      - {if: {cell: r0c4}, then: r0c4}
       - {if: {cell: r0c5}, then: r0c5}
       - {if: {cell: r1c0}, then: r1c0}
+      - {if: {cell: r1c1}, then: r1c1}
       - {if: {cell: r1c2}, then: r1c2}
       - {if: {cell: r1c3}, then: r1c3}
       - {if: {cell: r1c4}, then: r1c4}
       - {if: {cell: r1c5}, then: r1c5}
       - {if: {cell: r2c0}, then: r2c0}
+      - {if: {cell: r2c1}, then: r2c1}
       - {if: {cell: r2c2}, then: r2c2}
+      - {if: {cell: r2c3}, then: r2c3}
       - {if: {cell: r2c4}, then: r2c4}
       - {if: {cell: r2c5}, then: r2c5}
 

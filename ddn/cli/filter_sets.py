@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+import json
+from typing import TYPE_CHECKING
+
+import click
 
 import ddn
-from ddn.cli.output import absent_columns, note_absent, print_json, print_table, progress, say
+from ddn.cli.output import absent_columns, note_absent, print_table, progress, say
+
+if TYPE_CHECKING:
+    from ddn.inference.sets.filter import SetLog
 
 _MOST_COLUMNS = 8
 
@@ -14,50 +20,58 @@ def print_sets(
     network: ddn.DynamicDecisionNetwork, logs: list[ddn.Log], shown: list[str] | None, as_json: bool
 ) -> None:
     """With no `shown` variables, a wide model's are listed only after the last row."""
-    from ddn.inference.sets.belief import any_of
-    from ddn.model.variables import amount
-
     tracker = ddn.SetFilter(network)
     with progress("filtering"):
         results = [tracker.run(log) for log in logs]
     names = shown or [state.name for state in tracker.model.states]
-    is_wide, steps = not shown and len(names) > _MOST_COLUMNS, []
-    for result in results:
-        log, columns = result.log, [] if is_wide and not as_json else names
-        rows: list[dict[str, Any]] = [
-            {
-                "step": row + 1 - log.has_start or "start",
-                "size": size,
-                "possible": {name: possible[name] for name in columns},
-                "labels": {name: cells[row] for name, cells in log.labels.items()},
-            }
-            for row, (size, possible) in enumerate(zip(result.sizes, result, strict=True))
-        ]
-        if as_json:
-            # Most readers of JSON hold whole numbers only up to 2^53.
-            unit = {} if log.unit is None else {"unit": log.unit}
-            steps += [unit | row | ({"size": None} if row["size"] > 2**53 else {}) for row in rows]
-            continue
-        if log.unit is not None:
-            say(f"Unit {log.unit}", bold=True)
-        labels = [] if is_wide else list(log.labels)
-        cells = (
-            [
-                str(row["step"]),
-                *map(row["labels"].get, labels),
-                amount(row["size"]),
-                *map(any_of, row["possible"].values()),
-            ]
-            for row in rows
-        )
-        print_table(["step", *labels, "states", *columns], cells, right=[0, len(labels) + 1])
-        say()
-        if is_wide:
-            say("After the last row", bold=True)
-            print_table(["variable", "may be"], ((name, any_of(values)) for name, values in result.belief.items()))
-            say()
     if as_json:
-        print_json({"method": "sets", "exact": True, "steps": steps} | absent_columns(logs[0]))
-    else:
-        note_absent(logs[0])
-        say("Filter: sets. These are the states that are possible, however unlikely.")
+        _print_json(results, names)
+        return
+    for result in results:
+        _print_table(result, names if shown or len(names) <= _MOST_COLUMNS else [])
+    note_absent(logs[0])
+    say("Filter: sets. These are the states that are possible, however unlikely.")
+
+
+def _print_table(result: SetLog, names: list[str]) -> None:
+    from ddn.inference.sets.belief import any_of
+    from ddn.model.variables import amount
+
+    log, unshown = result.log, set(result.belief) - set(names)
+    if log.unit is not None:
+        say(f"Unit {log.unit}", bold=True)
+    labels = {label: cells for label, cells in log.labels.items() if label.partition(".")[2] not in unshown}
+    rows = (
+        [str(_step(log, row)), *(cells[row] for cells in labels.values()), amount(result.sizes[row])]
+        + [any_of(possible[name]) for name in names]
+        for row, possible in enumerate(result)
+    )
+    print_table(["step", *labels, "states", *names], rows, right=[0, len(labels) + 1])
+    say()
+    if not names:
+        say("After the last row", bold=True)
+        print_table(["variable", "may be"], ((name, any_of(values)) for name, values in result.belief.items()))
+        say()
+
+
+def _print_json(results: list[SetLog], names: list[str]) -> None:
+    """A row at a time, so that a long log is never all in memory."""
+    summary, comma = json.dumps({"method": "sets", "exact": True} | absent_columns(results[0].log)), ""
+    click.echo(summary[:-1] + ', "steps": [', nl=False)
+    for result in results:
+        unit = {} if result.log.unit is None else {"unit": result.log.unit}
+        for row, (size, possible) in enumerate(zip(result.sizes, result, strict=True)):
+            step = {
+                **unit,
+                "step": _step(result.log, row),
+                "size": size if size <= 2**53 else None,  # most readers of JSON hold no larger whole number
+                "possible": {name: possible[name] for name in names},
+                "labels": {name: cells[row] for name, cells in result.log.labels.items()},
+            }
+            click.echo(comma + json.dumps(step), nl=False)
+            comma = ", "
+    click.echo("]}")
+
+
+def _step(log: ddn.Log, row: int) -> int | str:
+    return row + 1 - log.has_start or "start"

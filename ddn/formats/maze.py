@@ -16,9 +16,12 @@ def maze(text: str, name: str = "maze") -> DynamicDecisionNetwork:
 
     With no `S`, the robot may start on any floor. The parameter `slip` is the chance that a move fails.
     """
-    marks = _open_cells(text)
+    marks = _marks(text)
+    # Walls are values too, though never possible: a move is then the same shift everywhere, which is quick to track.
     names = {(row, column): f"r{row}c{column}" for row, column in marks}
-    starts = [names[cell] for cell in marks if marks[cell] == ("S" if "S" in text else ".")]
+    floor = {cell: names[cell] for cell in marks if marks[cell] != "#"}
+    start = "S" if "S" in text else "."
+    starts = [names[cell] for cell in marks if marks[cell] == start]
     if not starts:
         raise ModelError("the map has nowhere to start; mark floor with . or a start with S")
     network = DynamicDecisionNetwork(
@@ -31,7 +34,8 @@ def maze(text: str, name: str = "maze") -> DynamicDecisionNetwork:
     network.add_decision("move", list(_HEADINGS))
     moves: list[list[object]] = []
     for heading, (down, across) in _HEADINGS.items():
-        ahead = {cell: names.get((row + down, column + across)) for (row, column), cell in names.items()}
+        ahead = dict.fromkeys(names.values())
+        ahead |= {cell: floor.get((row + down, column + across)) for (row, column), cell in floor.items()}
         for cell, beyond in ahead.items():
             ways = {beyond: "1 - slip", cell: "slip"} if beyond else {cell: "1"}
             moves += [[heading, cell, *way] for way in ways.items()]
@@ -51,19 +55,16 @@ def read_maze(path: PathLike) -> DynamicDecisionNetwork:
         return maze(text, Path(path).name.partition(".")[0])
 
 
-def _open_cells(text: str) -> dict[tuple[int, int], str]:
+def _marks(text: str) -> dict[tuple[int, int], str]:
     if not isinstance(text, str):
         raise ModelError(f"a map is text, with a line for each row, not a {type(text).__name__}")
-    if sum(map(text.count, ".SG")) > MOST_CELLS:
-        raise TooLargeError(f"a maze has at most {MOST_CELLS:,} open cells")
-    marks = {}
-    for row, line in enumerate(textwrap.dedent(text).strip("\r\n").splitlines()):
-        for column, mark in enumerate(line.rstrip()):
-            if mark not in "#.SG":
-                raise ModelError(
-                    f"row {row}, column {column} of the map has {mark!r}; "
-                    "use # for a wall, . for floor, S for a start and G for an exit"
-                )
-            if mark != "#":
-                marks[row, column] = mark
+    lines = [line.rstrip() for line in textwrap.dedent(text).strip("\r\n").splitlines()]
+    if sum(map(len, lines)) > MOST_CELLS:
+        raise TooLargeError(f"a maze has at most {MOST_CELLS:,} cells")
+    marks = {(row, column): mark for row, line in enumerate(lines) for column, mark in enumerate(line)}
+    for row, column in (cell for cell in marks if marks[cell] not in "#.SG"):
+        raise ModelError(
+            f"the map has {marks[row, column]!r} at r{row}c{column}; "
+            "use # for a wall, . for floor, S for a start and G for an exit"
+        )
     return marks

@@ -9,10 +9,12 @@ from itertools import product
 import numpy as np
 
 from ddn.arrays import Bools, Floats
-from ddn.errors import listed
+from ddn.errors import TooLargeError, listed
 from ddn.inference.belief import Belief, Beliefs, JointBeliefs
 from ddn.inference.factored import FactoredBeliefs, Names
 from ddn.model.variables import Space, amount
+
+_MOST_COMPARED = 1_000_000
 
 
 def evened(beliefs: Beliefs) -> Beliefs:
@@ -59,17 +61,21 @@ class SetBelief(Mapping[str, list[str]]):
         batch, order = self.even.batch, list(self)
         seen = {each.name: each.values[k] for each, k in zip(batch.model.observed, batch.known[0], strict=True)}
 
-        def named(names: Names, cells: Bools) -> list[dict[str, str]]:
-            return list(map(Space(tuple(map(batch.variable, names))).assignment, np.flatnonzero(cells).tolist()))
-
+        spaces = {
+            own: Space(tuple(map(batch.variable, own)))
+            for cause, tables in self._tables.items()
+            for own in (cause, *dict(tables))
+        }
         causes = [np.logical_and.reduce([cells.any(axis=0) for _, cells in each]) for each in self._tables.values()]
         for values in product(*map(np.flatnonzero, causes)):
-            pieces = []
-            for (cause, tables), value, possible in zip(self._tables.items(), values, causes, strict=True):
-                pieces.append(named(cause, np.arange(len(possible)) == value))
-                pieces += [named(own, cells[:, value]) for own, cells in tables]
-            for parts in product(*pieces):
-                state = seen | {name: value for part in parts for name, value in part.items()}
+            given = dict(zip(self._tables, values, strict=True))
+            free = {
+                own: np.flatnonzero(cells[:, given[cause]]) for cause in given for own, cells in self._tables[cause]
+            }
+            for picks in product(*(range(len(each)) for each in free.values())):
+                state = dict(seen)
+                for names, index in (given | {own: free[own][k] for own, k in zip(free, picks, strict=True)}).items():
+                    state |= spaces[names].assignment(int(index))
                 yield {name: state[name] for name in order}
 
     @cached_property
@@ -98,6 +104,8 @@ class SetBelief(Mapping[str, list[str]]):
         """Two sets can differ though each variable's values agree."""
         if not (agree := super().__eq__(other) is True) or not isinstance(other, SetBelief):
             return agree
+        if self.size == other.size > _MOST_COMPARED:
+            raise TooLargeError(f"sets of over {_MOST_COMPARED:,} states are not compared; compare their variables")
         return self.size == other.size and _members(self) == _members(other)
 
     def __repr__(self) -> str:

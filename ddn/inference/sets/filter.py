@@ -1,8 +1,9 @@
 """The filter for sets: the exact filter, run on the supports of the model's tables."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class SetLog(Sequence[dict[str, list[str]]]):
         if isinstance(picked, range):
             return [self[each] for each in picked]
         marks = np.split(self._summary(picked)[1], np.cumsum([state.size for state in states[:-1]], dtype=int))
-        return {s.name: [s.values[k] for k in np.flatnonzero(each)] for s, each in zip(states, marks, strict=True)}
+        return {s.name: list(compress(s.values, each.tolist())) for s, each in zip(states, marks, strict=True)}
 
     def __repr__(self) -> str:
         return f"<SetLog of {len(self)} rows; then {self.belief}>"
@@ -99,12 +100,15 @@ class SetFilter:
 
     def run(self, log: Log) -> SetLog:
         """Track a whole log."""
-        self._filter.check(log)
+        if not (isinstance(log, Log) and log.model is self.model):
+            self._filter.check_own(log)
+        rows = replace(log, model=self._filter.model, numbers={})
+        self._filter.check(rows)
         horizon = self.model.horizon
         if self._bits and not log.likelihoods and (horizon is None or log.steps <= horizon):
             return self._run_on_bits(self._bits, log)
         summaries: list[_Summary] = []
-        last = self._filter.follow(log, lambda belief: summaries.append(_summary(SetBelief(belief))))
+        last = self._filter.follow(rows, lambda belief: summaries.append(_summary(SetBelief(belief))))
         return SetLog(log, summaries.__getitem__, lambda: SetBelief(last))
 
     @cached_property
@@ -131,13 +135,11 @@ class SetFilter:
 class _EvenFilter(Filter):
     """Evens the odds after every step."""
 
-    def check(self, made: Log | Belief) -> None:
-        self._check_own(made)
-        if isinstance(made, Log):
-            self._check_positions(made)
+    def check_own(self, log: Log) -> None:
+        self._check_own(log)
 
     def moved(self, belief: Belief, row: Log, move: Move) -> Belief:
-        self.check(belief)
+        self._check_own(belief)
         if move is Move.ADVANCE:
             self._check_row(row, belief)
         return Belief(self._step(belief.batch, row, move)[0])

@@ -54,6 +54,11 @@ class SurePlan:
         return "contingent" if self.start[1:] or any(node.branches[1:] for node in self.nodes) else "sequence"
 
     @property
+    def end(self) -> int | None:
+        """The step by which it is done, which is where a simulation stops unless it is told otherwise."""
+        return None if self.length is None else self.step + self.length
+
+    @property
     def actions(self) -> list[Mapping[str, str]]:
         """Those of a fixed sequence."""
         if self.kind != "sequence":
