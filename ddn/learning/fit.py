@@ -115,8 +115,12 @@ class Fit(Records):
             save(self.network, path)
             return
         document = self._problem.written(self._numbers)
+        digits = 6
+        for each in self.network.compile().gaussians.values():  # a mean far from 0 needs more, to keep 1/100 of an sd
+            sizes = abs(each.means) / each.covariances.diagonal(axis1=1, axis2=2) ** 0.5
+            digits = max(digits, 2 + len(str(int(sizes.max()))))
         with suppress(ModelError):  # rounding can push a sum past one, or make a covariance singular
-            DynamicDecisionNetwork.from_document(rounded := self._problem.written(self._numbers, 6)).compile()
+            DynamicDecisionNetwork.from_document(rounded := self._problem.written(self._numbers, digits)).compile()
             document = rounded
         notes = {each.place: why for each, _, why in self._problem.evidence(self._statistics) if why}
         original = None if like is None else Path(like) if Path(like).is_file() else bundled_networks().get(str(like))
