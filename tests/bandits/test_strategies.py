@@ -127,13 +127,11 @@ def test_means_drawn_from_the_prior_give_the_known_first_regret():
 
 
 def test_the_network_holds_the_conjugate_posterior():
-    agent = ddn.Agent(Bandit(["a", "b"], prior=(2, 3)).to_network(levels=3))
+    network = Bandit(["a", "b"], prior=(2, 3)).to_network(levels=3)
+    agent = ddn.Agent(network, ddn.HorizonPlanner(network, 1))
     for reward in (1, 1, 0, 1):
         agent.update({"pull": "a"}, {"reward_a": reward})
-    values = {
-        each.action["pull"]: each.value
-        for each in ddn.HorizonPlanner(agent.network, 1).advise(agent.belief).alternatives
-    }
+    values = {each.action["pull"]: each.value for each in agent.decide().alternatives}
     assert values == pytest.approx({"a": 5 / 9, "b": 2 / 5})
 
 
