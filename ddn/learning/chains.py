@@ -23,7 +23,7 @@ from ddn.model.table import Table
 from ddn.model.variables import NEXT, STEP, Space, amount, base_name, next_name
 
 MOST_MOVES = 30_000_000
-MOST_DENSITIES = 200_000_000
+MOST_DENSITIES = 100_000_000
 ROOM_CELLS = 2_000_000
 _NOTHING, _NO_PICKS = np.zeros(0), np.zeros(0, np.int64)
 
@@ -48,7 +48,10 @@ class Tally:
 
 
 class Chains:
-    """`slots` gives, for each table as `Model.tables` names it, the slot of each stored cell."""
+    """`slots` gives, for each table as `Model.tables` names it, the slot of each stored cell.
+
+    The methods take the log densities of the `measured` readings, and spoil them.
+    """
 
     def __init__(self, model: Model, logs: Sequence[Log], slots: Mapping[str, Ints]) -> None:
         layout = _Layout(model, logs, slots)
@@ -69,21 +72,22 @@ class Chains:
             np.zeros(blocks, bool),
             np.zeros((2, cells)),
         )
+        self._densities, self._measure_counts = np.empty(self.density_count), np.diff(code.rows[code.sequences, 2])
         entries = np.diff(code.runs[code.cases[:, 0], 3])
         self._work = float((3 * entries + 10 * code.cases[:-1, 1] + 40)[code.rows[:-1, 0]].sum())
 
-    def tally(self, numbers: Floats, densities: Floats, random: np.random.Generator | None = None) -> Tally:
+    def tally(self, numbers: Floats, log_densities: Floats, random: np.random.Generator | None = None) -> Tally:
         """Expected uses of each number; or with `random`, those of a history drawn for each log."""
-        counts, shares = np.zeros(len(numbers)), np.zeros(len(densities))
-        return Tally(self._run(numbers, densities, random, counts, shares, _NO_PICKS), counts, shares)
+        counts, shares = np.zeros(len(numbers)), np.zeros(len(log_densities))
+        return Tally(self._run(numbers, log_densities, random, counts, shares, _NO_PICKS), counts, shares)
 
-    def log_likelihoods(self, numbers: Floats, densities: Floats) -> Floats:
-        return self._run(numbers, densities, None, _NOTHING, _NOTHING, _NO_PICKS)
+    def log_likelihoods(self, numbers: Floats, log_densities: Floats) -> Floats:
+        return self._run(numbers, log_densities, None, _NOTHING, _NOTHING, _NO_PICKS)
 
-    def filtered_states(self, numbers: Floats, densities: Floats, random: np.random.Generator) -> Ints:
+    def filtered_states(self, numbers: Floats, log_densities: Floats, random: np.random.Generator) -> Ints:
         """(rows, states): for each row on its own, a draw from the belief given the rows up to it."""
         picks = np.zeros(len(self._code.rows) - 1, np.int64)
-        self._run(numbers, densities, random, _NOTHING, _NOTHING, picks)
+        self._run(numbers, log_densities, random, _NOTHING, _NOTHING, picks)
         model, states = self.rows.model, dict(self._read)
         for cells, groups in zip(picks.reshape(-1, len(self.rows)), self._groups, strict=True):
             for rows, space in groups:
@@ -92,23 +96,27 @@ class Chains:
                     states[variable.name][rows] = positions
         return np.array([states[state.name] for state in model.states], np.int32).T
 
-    def _run(self, numbers: Floats, densities: Floats, random: np.random.Generator | None, *outputs: Any) -> Floats:
+    def _run(self, numbers: Floats, log_densities: Floats, random: np.random.Generator | None, *outputs: Any) -> Floats:
         uniforms = _NOTHING if random is None else random.random(len(self._code.rows))
         by_sequence = np.empty(len(self._code.sequences) - 1)
+        peak = log_densities.max(initial=-1e300)
+        log_densities -= peak
+        densities = np.maximum(log_densities, 1.1 * math.log(kernel.SMALLEST), out=self._densities)
+        given = (self._code, self._room, numbers, np.exp(densities, out=densities), log_densities, uniforms)
         # Learning goes on for many passes, so all but the smallest jobs earn the compiler at once.
-        kernel.count.sized(10 * self._work)(self._code, self._room, numbers, densities, uniforms, by_sequence, *outputs)
-        return np.asarray(by_sequence.reshape(-1, self._units).sum(axis=0))
+        kernel.count.sized(10 * self._work)(*given, by_sequence, *outputs)
+        return np.asarray((by_sequence + peak * self._measure_counts).reshape(-1, self._units).sum(axis=0))
 
 
 class _Pile:
     """An array that is built by appending."""
 
     def __init__(self, *width: int) -> None:
-        self._parts, self.size = [np.zeros((0, *width), np.int32)], 0
+        self._parts, self.size = [np.zeros((0, *width), np.uint32)], 0
 
     def add(self, part: Any) -> int:
         """Returns where the part begins."""
-        self._parts.append(np.asarray(part, np.int32))
+        self._parts.append(np.asarray(part).astype(np.uint32))
         self.size += len(part)
         return self.size - len(part)
 
@@ -239,7 +247,7 @@ class _Layout:
         first, self.density_count = self.density_count, self.density_count + int(is_read.sum()) * width
         if self.density_count > MOST_DENSITIES:
             raise TooLargeError(
-                f"numeric readings times their sensors' rules come to more than {MOST_DENSITIES:,}; learn from fewer rows"
+                f"numeric readings times their sensors' rules come to over {MOST_DENSITIES:,}; learn from fewer rows"
             )
         measures[is_read, 1] = np.arange(first, self.density_count, width)
         self.measured.append(Measured(sensor.name, numbers[is_read], slice(first, self.density_count)))

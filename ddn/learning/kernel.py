@@ -15,10 +15,15 @@ SMALLEST = 1e-100  # three numbers of this size multiply without underflow
 _LOG_SMALLEST = -230.0
 _LOG_NEGLIGIBLE = -40.0  # beside one, in a float
 _NEGLIGIBLE_CHANCE = 1e-40
+_RESCALED_BELOW = 1e-15
+_SHORT = 7  # a loop up to a constant is unrolled, and skips the set-up that a vectorised one needs
 
 
 class Code(NamedTuple):
-    """Sequences of rows. A row moves the belief by the sparse matrix of its case, then weighs it by its looks."""
+    """Sequences of rows. A row moves the belief by the sparse matrix of its case, then weighs it by its readings.
+
+    All are unsigned, which spares numba a check for negative indices.
+    """
 
     sequences: Ints  # the first row of each, and the end
     rows: Ints  # (rows + 1, 3): its case, first look and first measure
@@ -43,20 +48,41 @@ class Room(NamedTuple):
     spare: Floats  # (2, cells)
 
 
+class Given(NamedTuple):
+    weights: Floats  # by entry
+    log_weights: Floats
+    chances: Floats  # laid out as `look_slots`
+    densities: Floats  # at most 1, and never 0: one that is too small is just below SMALLEST
+    log_densities: Floats
+    uniforms: Floats
+
+
+class Used(NamedTuple):
+    entries: Floats
+    looks: Floats  # laid out as `look_slots`
+    shares: Floats  # laid out as the densities
+
+
 def _log(chance: float) -> float:
     return np.log(chance) if chance > 0 else -np.inf
 
 
-def _move(code: Code, room: Room, weights: Floats, log_weights: Floats, case: int, at: int) -> None:
+def _move(code: Code, room: Room, given: Given, case: int, at: int) -> None:
+    weights, log_weights = given.weights, given.log_weights
     cases, runs, beliefs, predicted, spare = code.cases, code.runs, room.beliefs, room.predicted, room.spare
     if not room.in_logs[at]:
         for cell in range(cases[case, 1]):
             predicted[at, cell] = 0.0
         for run in range(cases[case, 0], cases[case + 1, 0]):
-            # Unsigned indices spare numba a check for negative ones, which blocks vectorising.
-            chance, first, entry = beliefs[at, runs[run, 0]], np.uint64(runs[run, 1]), np.uint64(runs[run, 3])
-            for k in range(runs[run, 2]):
-                predicted[at, first + np.uint64(k)] += chance * weights[entry + np.uint64(k)]
+            chance, first, length, entry = beliefs[at, runs[run, 0]], runs[run, 1], runs[run, 2], runs[run, 3]
+            if length > _SHORT:
+                for k in range(length):
+                    predicted[at, first + k] += chance * weights[entry + k]
+                continue
+            for k in range(_SHORT):
+                if k == length:
+                    break
+                predicted[at, first + k] += chance * weights[entry + k]
         return
     for cell in range(cases[case, 1]):
         predicted[at, cell], spare[0, cell] = -np.inf, 0.0
@@ -74,50 +100,45 @@ def _move(code: Code, room: Room, weights: Floats, log_weights: Floats, case: in
             predicted[at, cell] += np.log(spare[0, cell])
 
 
-def _log_density(code: Code, densities: Floats, row: int, cell: int) -> float:
+def _weigh(code: Code, room: Room, given: Given, row: int, at: int) -> float:
+    """Fold in a row's readings. Returns what the belief was divided by, or 0 if it might underflow."""
+    rows, beliefs, size = code.rows, room.beliefs, code.cases[code.rows[row, 0], 1]
     total = 0.0
-    for measure in range(code.rows[row, 2], code.rows[row + 1, 2]):
-        total += densities[code.measures[measure, 1] + code.regimes[code.measures[measure, 0] + cell]]
+    for cell in range(size):
+        chance = room.predicted[at, cell]
+        for look in range(rows[row, 1], rows[row + 1, 1]):
+            if chance < SMALLEST and chance:
+                return 0.0
+            chance *= given.chances[code.looks[look] + cell]
+        for measure in range(rows[row, 2], rows[row + 1, 2]):
+            if chance < SMALLEST and chance:
+                return 0.0
+            chance *= given.densities[code.measures[measure, 1] + code.regimes[code.measures[measure, 0] + cell]]
+        if chance < SMALLEST and chance:
+            return 0.0
+        beliefs[at + 1, cell] = chance
+        total += chance
+    room.in_logs[at + 1] = False
+    if total == 0:
+        return 0.0
+    if total > _RESCALED_BELOW:
+        return 1.0
+    for cell in range(size):
+        beliefs[at + 1, cell] /= total
     return total
 
 
-def _weigh(code: Code, room: Room, chances: Floats, densities: Floats, row: int, at: int) -> tuple[float, float]:
-    """Fold in a row's readings. Returns a factor and a log that the belief was divided by; 0 if it might underflow."""
-    rows, beliefs, spare, size = code.rows, room.beliefs, room.spare, code.cases[code.rows[row, 0], 1]
-    total, least, peak = 0.0, 1.0, 0.0
-    if rows[row, 2] < rows[row + 1, 2]:
-        peak = -np.inf
-        for cell in range(size):
-            spare[0, cell] = _log_density(code, densities, row, cell)
-            peak = max(peak, spare[0, cell])
-    for cell in range(size):
-        chance = room.predicted[at, cell]
-        if rows[row, 2] < rows[row + 1, 2] and chance > 0 and spare[0, cell] < peak:
-            chance *= np.exp(max(spare[0, cell] - peak, 1.1 * _LOG_SMALLEST))
-        least = min(least, chance if chance > 0 else 1.0)
-        for look in range(rows[row, 1], rows[row + 1, 1]):
-            chance *= chances[np.uint64(code.looks[look] + cell)]
-            least = min(least, chance if chance > 0 else 1.0)
-        beliefs[at + 1, cell] = chance
-        total += chance
-    if least < SMALLEST or total == 0:
-        return 0.0, 0.0
-    scale = 1 / total
-    for cell in range(size):
-        beliefs[at + 1, cell] *= scale
-    room.in_logs[at + 1] = False
-    return total, peak
-
-
-def _weigh_in_logs(code: Code, room: Room, chances: Floats, densities: Floats, row: int, at: int) -> float:
+def _weigh_in_logs(code: Code, room: Room, given: Given, row: int, at: int) -> float:
     """The same, at any size. Returns the log that the belief was divided by, which is -inf if the row is impossible."""
     beliefs, size, peak, least = room.beliefs, code.cases[code.rows[row, 0], 1], -np.inf, np.inf
     for cell in range(size):
         term = room.predicted[at, cell] if room.in_logs[at] else _log(room.predicted[at, cell])
         for look in range(code.rows[row, 1], code.rows[row + 1, 1]):
-            chance = chances[code.looks[look] + cell]
+            chance = given.chances[code.looks[look] + cell]
             term += 0.0 if chance == 1 else _log(chance)
-        beliefs[at + 1, cell] = term = term + _log_density(code, densities, row, cell)
+        for measure in range(code.rows[row, 2], code.rows[row + 1, 2]):
+            term += given.log_densities[code.measures[measure, 1] + code.regimes[code.measures[measure, 0] + cell]]
+        beliefs[at + 1, cell] = term
         peak, least = max(peak, term), min(least, term if term > -np.inf else least)
     if peak > -np.inf:
         room.in_logs[at + 1] = least - peak < _LOG_SMALLEST / 2
@@ -127,10 +148,9 @@ def _weigh_in_logs(code: Code, room: Room, chances: Floats, densities: Floats, r
     return peak
 
 
-def _move_back(
-    code: Code, room: Room, weights: Floats, log_weights: Floats, row: int, at: int, before: int, uses: Floats
-) -> None:
+def _move_back(code: Code, room: Room, given: Given, used: Used, row: int, at: int, before: int) -> None:
     """Turn the belief in hindsight, in `spare[1]`, into that before the row, and count the entries that it takes."""
+    weights, log_weights, uses = given.weights, given.log_weights, used.entries
     cases, runs, spare, case, logs = code.cases, code.runs, room.spare, code.rows[row, 0], room.in_logs[at]
     for cell in range(cases[case, 1]):
         spare[0, cell] = spare[1, cell] if logs or spare[1, cell] == 0 else spare[1, cell] / room.predicted[at, cell]
@@ -138,36 +158,46 @@ def _move_back(
         spare[1, cell] = 0.0
     for run in range(cases[case, 0], cases[case + 1, 0]):
         chance, total = room.beliefs[at, runs[run, 0]], 0.0
-        first, entry = np.uint64(runs[run, 1]), np.uint64(runs[run, 3])
-        for k in range(0 if logs else runs[run, 2]):
-            share = chance * weights[entry + np.uint64(k)] * spare[0, first + np.uint64(k)]
-            uses[entry + np.uint64(k)] += share
-            total += share
-        for k in range(runs[run, 2] if logs else 0):
-            cell, each = first + np.uint64(k), entry + np.uint64(k)
-            if spare[0, cell] > _NEGLIGIBLE_CHANCE:
-                share = spare[0, cell] * np.exp(chance + log_weights[each] - room.predicted[at, cell])
-                uses[each] += share
+        first, length, entry = runs[run, 1], runs[run, 2], runs[run, 3]
+        if logs:
+            for k in range(runs[run, 2]):
+                if spare[0, first + k] > _NEGLIGIBLE_CHANCE:
+                    share = spare[0, first + k] * np.exp(
+                        chance + log_weights[entry + k] - room.predicted[at, first + k]
+                    )
+                    uses[entry + k] += share
+                    total += share
+        elif length > _SHORT:
+            for k in range(length):
+                share = chance * weights[entry + k] * spare[0, first + k]
+                uses[entry + k] += share
+                total += share
+        else:
+            for k in range(_SHORT):
+                if k == length:
+                    break
+                share = chance * weights[entry + k] * spare[0, first + k]
+                uses[entry + k] += share
                 total += share
         spare[1, runs[run, 0]] += total
 
 
-def _draw_back(
-    code: Code, room: Room, weights: Floats, log_weights: Floats, row: int, at: int, cell: int, uniform: float
-) -> tuple[int, int]:
-    """The cell before the row, drawn given the one after it, and the entry between them."""
+def _draw_back(code: Code, room: Room, given: Given, used: Used, row: int, at: int, cell: int) -> int:
+    """Draw the cell before the row, given the one after it, and count the entry between them."""
+    weights, log_weights, uniform = given.weights, given.log_weights, given.uniforms[row]
     runs, case, picked, entry = code.runs, code.rows[row, 0], 0, 0
     left = uniform if room.in_logs[at] else uniform * room.predicted[at, cell]
     for run in range(code.cases[case, 0], code.cases[case + 1, 0]):
-        if left >= 0 and 0 <= cell - runs[run, 1] < runs[run, 2]:
-            chance, each = room.beliefs[at, runs[run, 0]], runs[run, 3] + cell - runs[run, 1]
+        if left >= 0 and runs[run, 1] <= cell < runs[run, 1] + runs[run, 2]:
+            chance, each = room.beliefs[at, runs[run, 0]], np.int64(runs[run, 3]) + cell - np.int64(runs[run, 1])
             if room.in_logs[at]:
                 chance = np.exp(chance + log_weights[each] - room.predicted[at, cell])
             else:
                 chance *= weights[each]
             if chance > 0:
-                picked, entry, left = runs[run, 0], each, left - chance
-    return picked, entry
+                picked, entry, left = np.int64(runs[run, 0]), each, left - chance
+    used.entries[entry] += 1
+    return picked
 
 
 def _conclude(room: Room, at: int, size: int, uniform: float) -> tuple[float, int]:
@@ -179,8 +209,80 @@ def _conclude(room: Room, at: int, size: int, uniform: float) -> tuple[float, in
     for cell in range(size):
         spare[1, cell] /= total
         if uniform >= 0 and spare[1, cell] > 0:
-            picked, uniform = cell, uniform - spare[1, cell]
+            picked, uniform = np.int64(cell), uniform - spare[1, cell]
     return np.log(total), picked
+
+
+def _forward(code: Code, room: Room, given: Given, first: int, last: int, picks: Ints) -> float:
+    """Carry the first of the room's beliefs through some rows. Returns the log of all that it was divided by."""
+    logs = 0.0
+    for row in range(np.uint32(first), np.uint32(last)):
+        at = np.uint32(row - first)
+        _move(code, room, given, code.rows[row, 0], at)
+        total = 0.0 if room.in_logs[at] else _weigh(code, room, given, row, at)
+        if total != 1:
+            logs += np.log(total) if total else _weigh_in_logs(code, room, given, row, at)
+        if logs == -np.inf:
+            break
+        if len(picks):
+            picks[row] = _conclude(room, at + 1, code.cases[code.rows[row, 0], 1], given.uniforms[row])[1]
+    return logs
+
+
+def _backward(code: Code, room: Room, given: Given, used: Used, start: int, first: int, last: int, picked: int) -> int:
+    """Count back through the rows that the room holds, of a sequence from `start`. Returns the cell drawn last."""
+    rows, spare, is_drawn = code.rows, room.spare, len(given.uniforms) > 0
+    for back in range(last - first):
+        row, at = np.uint32(last - 1 - back), np.uint32(last - 1 - back - first)
+        low, high = (
+            np.uint32(picked if is_drawn else 0),
+            np.uint32(picked + 1 if is_drawn else code.cases[rows[row, 0], 1]),
+        )
+        if is_drawn:
+            spare[1, picked] = 1.0
+        for look in range(rows[row, 1], rows[row + 1, 1]):
+            slots = code.looks[look]
+            for cell in range(low, high):
+                used.looks[slots + cell] += spare[1, cell]
+        for measure in range(rows[row, 2], rows[row + 1, 2]):
+            regimes, densities = code.measures[measure, 0], code.measures[measure, 1]
+            for cell in range(low, high):
+                used.shares[densities + code.regimes[regimes + cell]] += spare[1, cell]
+        if is_drawn:
+            picked = _draw_back(code, room, given, used, row, at, picked)
+        else:
+            _move_back(code, room, given, used, row, at, code.cases[rows[row - 1, 0], 1] if row > start else 1)
+    return picked
+
+
+def _sequence(
+    code: Code, room: Room, given: Given, used: Used, start: int, stop: int, counts: bool, picks: Ints
+) -> float:
+    """Go through the blocks and, if it `counts`, back again. Returns the log-likelihood."""
+    block, log_total, picked = len(room.predicted), 0.0, 0
+    blocks = (stop - start + block - 1) // block
+    room.checkpoints[0, 0], room.checkpoints_in_logs[0] = 1.0, False
+    for turn in range(2 * blocks - 1 if counts else blocks):
+        number = min(turn, 2 * blocks - 2 - turn)
+        first, last = start + number * block, min(start + (number + 1) * block, stop)
+        room.in_logs[0], size = room.checkpoints_in_logs[number], code.cases[code.rows[last - 1, 0], 1]
+        for cell in range(code.cases[code.rows[first - 1, 0], 1] if number else 1):
+            room.beliefs[0, cell] = room.checkpoints[number, cell]
+        logs = _forward(code, room, given, first, last, picks)
+        if logs == -np.inf:
+            return logs
+        log_total += logs if turn < blocks else 0.0
+        if turn < blocks - 1:
+            room.checkpoints_in_logs[number + 1] = room.in_logs[last - first]
+            for cell in range(size):
+                room.checkpoints[number + 1, cell] = room.beliefs[last - first, cell]
+        if turn == blocks - 1:
+            # The first row has one cell before it, so its random number is free for the last.
+            logs, picked = _conclude(room, last - first, size, given.uniforms[start] if len(given.uniforms) else 0.0)
+            log_total += logs
+        if counts and turn >= blocks - 1:
+            picked = _backward(code, room, given, used, start, first, last, picked)
+    return log_total
 
 
 def _count(
@@ -188,6 +290,7 @@ def _count(
     room: Room,
     numbers: Floats,
     densities: Floats,
+    log_densities: Floats,
     uniforms: Floats,
     log_likelihoods: Floats,
     counts: Floats,
@@ -197,80 +300,27 @@ def _count(
     """Write each sequence's log-likelihood. Unless `counts` is empty, add to it each slot's uses, and to `shares`
     each regime's, laid out as `densities`. With `uniforms`, one for each row, a history is drawn and counted;
     or if there are `picks`, each is drawn from its row's belief, without hindsight."""
-    rows, spare, block = code.rows, room.spare, len(room.predicted)
-    weights, chances = np.ones(len(code.factor_starts) - 1), np.zeros(len(code.look_slots))
-    log_weights, uses, sightings = np.empty(len(weights)), np.zeros(len(weights)), np.zeros(len(chances))
-    for entry in range(len(weights)):
+    entries, looks = len(code.factor_starts) - 1, len(code.look_slots)
+    weights, log_weights, chances = np.ones(entries), np.empty(entries), np.empty(looks)
+    for entry in range(entries):
         for factor in range(code.factor_starts[entry], code.factor_starts[entry + 1]):
             number = numbers[code.factors[factor]]
             weights[entry] = max(weights[entry] * number, SMALLEST) if min(number, weights[entry]) > 0 else 0.0
         log_weights[entry] = _log(weights[entry])
-    for place in range(len(chances)):
+    for place in range(looks):
         number = numbers[code.look_slots[place]]
         chances[place] = max(number, SMALLEST) if number > 0 else 0.0
+    given = Given(weights, log_weights, chances, densities, log_densities, uniforms)
+    used = Used(np.zeros(entries), np.zeros(looks), shares)
     for sequence in range(len(log_likelihoods)):
         start, stop = code.sequences[sequence], code.sequences[sequence + 1]
-        blocks, log_total, picked = (stop - start + block - 1) // block, 0.0, 0
-        room.checkpoints[0, 0], room.checkpoints_in_logs[0] = 1.0, False
-        for turn in range(2 * blocks - 1 if len(counts) else blocks):  # through the blocks and back again
-            number = min(turn, 2 * blocks - 2 - turn)
-            first, last = start + number * block, min(start + (number + 1) * block, stop)
-            for cell in range(code.cases[rows[first - 1, 0], 1] if number else 1):
-                room.beliefs[0, cell] = room.checkpoints[number, cell]
-            room.in_logs[0], product, logs = room.checkpoints_in_logs[number], 1.0, 0.0
-            for row in range(first, last):
-                at, total, peak = row - first, 0.0, 0.0
-                _move(code, room, weights, log_weights, rows[row, 0], at)
-                if not room.in_logs[at]:
-                    total, peak = _weigh(code, room, chances, densities, row, at)
-                if total == 0:
-                    total, peak = 1.0, _weigh_in_logs(code, room, chances, densities, row, at)
-                product, logs = product * total, logs + peak
-                if product < SMALLEST:
-                    product, logs = 1.0, logs + np.log(product)
-                if peak == -np.inf:
-                    break
-                if len(picks):
-                    picks[row] = _conclude(room, at + 1, code.cases[rows[row, 0], 1], uniforms[row])[1]
-            log_total += logs + np.log(product) if turn < blocks else 0.0
-            if log_total == -np.inf:
-                break
-            size = code.cases[rows[last - 1, 0], 1]
-            if turn < blocks - 1:
-                room.checkpoints_in_logs[number + 1] = room.in_logs[last - first]
-                for cell in range(size):
-                    room.checkpoints[number + 1, cell] = room.beliefs[last - first, cell]
-                continue
-            if turn == blocks - 1:
-                # The first row has one cell before it, so its random number is free for the last.
-                logs, picked = _conclude(room, last - first, size, uniforms[start] if len(uniforms) else 0.0)
-                log_total += logs
-            for row in range(last - 1, first - 1 if len(counts) else last, -1):
-                low, high = (picked, picked + 1) if len(uniforms) else (0, size)
-                if len(uniforms):
-                    spare[1, picked] = 1.0
-                for look in range(rows[row, 1], rows[row + 1, 1]):
-                    for cell in range(low, high):
-                        sightings[np.uint64(code.looks[look] + cell)] += spare[1, np.uint64(cell)]
-                for measure in range(rows[row, 2], rows[row + 1, 2]):
-                    for cell in range(low, high):
-                        regime = code.regimes[code.measures[measure, 0] + cell]
-                        shares[code.measures[measure, 1] + regime] += spare[1, cell]
-                size = code.cases[rows[row - 1, 0], 1] if row > start else 1
-                if len(uniforms):
-                    picked, entry = _draw_back(
-                        code, room, weights, log_weights, row, row - first, picked, uniforms[row]
-                    )
-                    uses[entry] += 1
-                else:
-                    _move_back(code, room, weights, log_weights, row, row - first, size, uses)
-        log_likelihoods[sequence] = log_total
-    for entry in range(len(weights) if len(counts) else 0):
+        log_likelihoods[sequence] = _sequence(code, room, given, used, start, stop, len(counts) > 0, picks)
+    for entry in range(entries if len(counts) else 0):
         for factor in range(code.factor_starts[entry], code.factor_starts[entry + 1]):
-            counts[code.factors[factor]] += uses[entry]
-    for place in range(len(chances) if len(counts) else 0):
-        counts[code.look_slots[place]] += sightings[place]
+            counts[code.factors[factor]] += used.entries[entry]
+    for place in range(looks if len(counts) else 0):
+        counts[code.look_slots[place]] += used.looks[place]
 
 
-_HELPERS = (_log, _move, _log_density, _weigh, _weigh_in_logs, _move_back, _draw_back, _conclude)
+_HELPERS = (_log, _move, _weigh, _weigh_in_logs, _move_back, _draw_back, _conclude, _forward, _backward, _sequence)
 count = Kernel(_count, _HELPERS, reorder=True)
