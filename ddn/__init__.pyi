@@ -17,6 +17,7 @@ from .errors import TooLargeError as TooLargeError
 from .files import bundled_networks as bundled_networks
 from .formats.loading import load as load
 from .formats.loading import save as save
+from .formats.logs import LogWarning as LogWarning
 from .formats.logs import read_log as read_log
 from .formats.logs import read_logs as read_logs
 from .formats.logs import write_logs as write_logs
@@ -28,6 +29,8 @@ from .inference.filter import Filter as Filter
 from .inference.log import Log as Log
 from .inference.sets.filter import SetFilter as SetFilter
 from .learning.fitting import learn as learn
+from .learning.proposing import propose as propose
+from .learning.wear_index import WearIndex as WearIndex
 from .model.matrices import mdp_from_arrays as mdp_from_arrays
 from .model.matrices import pomdp_from_arrays as pomdp_from_arrays
 from .model.tabular import MDP as MDP
