@@ -13,7 +13,7 @@ from ddn.arrays import Floats
 from ddn.errors import ModelError, TooLargeError, located, unknown
 from ddn.files import PathLike
 from ddn.formats.foreign import network_name, number_block, value_count
-from ddn.formats.xml_text import only_child, parse_xml
+from ddn.formats.xml_tree import parse_xml
 from ddn.model.table import SUM_TOLERANCE
 from ddn.model.variables import STEP, Variable
 from ddn.network.names import check_name
@@ -21,6 +21,7 @@ from ddn.network.network import DynamicDecisionNetwork
 from ddn.network.slices import MOST_CELLS_IN_ALL, PLACES, CellBudget, Definition, Kind, Node, document_of
 
 MOST_BYTES = 64 * 2**20
+MOST_ELEMENTS = 500_000
 MOST_NODES = 5_000
 
 _KINDS: dict[str, Kind] = {
@@ -39,7 +40,7 @@ _REFUSED = {
 
 def read_xdsl(path: PathLike, roles: Mapping[str, str]) -> DynamicDecisionNetwork:
     """`roles` says what is seen, beside the arcs into decisions."""
-    root, lines = parse_xml(path, MOST_BYTES)
+    root, lines = parse_xml(path, most_bytes=MOST_BYTES, most_elements=MOST_ELEMENTS)
     reader = _Reader(root, lines, str(path))
     nodes = reader.nodes()
     with located(str(path)):
@@ -53,8 +54,8 @@ class _Reader:
         with self._at(root):
             if root.tag != "smile":
                 raise ModelError(f"the root element must be <smile>, not <{root.tag[:40]}>")
-            self.dynamic = only_child(root, "dynamic") if root.find("dynamic") is not None else Element("dynamic")
-            listing = only_child(root, "nodes")
+            self.dynamic = _only(root, "dynamic") if root.find("dynamic") is not None else Element("dynamic")
+            listing = _only(root, "nodes")
             if not 0 < len(listing) <= MOST_NODES:
                 raise ModelError(f"a network has from 1 to {MOST_NODES:,} nodes, and this has {len(listing):,}")
         self.elements: dict[str, Element] = {}
@@ -177,8 +178,14 @@ def _noisy_max(element: Element, sizes: tuple[int, ...], width: int) -> Floats:
     return np.asarray(np.abs(np.diff(no_earlier, append=0)))
 
 
+def _only(parent: Element, tag: str) -> Element:
+    if len(found := parent.findall(tag)) != 1:
+        raise ModelError(f"<{parent.tag}> needs one <{tag}>, and has {len(found)}")
+    return found[0]
+
+
 def _words(parent: Element, tag: str) -> list[str]:
-    element = only_child(parent, tag)
+    element = _only(parent, tag)
     if len(element):
         raise ModelError(f"<{tag}> holds only text, not <{element[0].tag[:40]}>")
     words = (element.text or "").split(None, MOST_CELLS_IN_ALL)

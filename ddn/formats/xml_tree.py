@@ -6,12 +6,14 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from ddn.errors import DDNError, ModelError, TooLargeError
-from ddn.files import PathLike, read_bytes
+from ddn.files import MOST_FILE_BYTES, PathLike, read_bytes
 
 DEEPEST_NESTING = 200
 
 
-def parse_xml(path: PathLike, hint: str = "") -> tuple[Element, dict[Element, int]]:
+def parse_xml(
+    path: PathLike, hint: str = "", *, most_bytes: int = MOST_FILE_BYTES, most_elements: int | None = None
+) -> tuple[Element, dict[Element, int]]:
     """The root, and the line on which each element begins. `hint` ends the message for a file that is not XML."""
     lines: dict[Element, int] = {}
 
@@ -23,6 +25,8 @@ def parse_xml(path: PathLike, hint: str = "") -> tuple[Element, dict[Element, in
             line = parser.parser.CurrentLineNumber
             if self.depth > DEEPEST_NESTING:
                 raise TooLargeError(f"{path}, line {line}: nested more than {DEEPEST_NESTING} deep")
+            if len(lines) == most_elements:
+                raise TooLargeError(f"{path} is over the limit of {most_elements:,} XML elements")
             made: Element = super().start(tag.rpartition("}")[2], attributes)
             lines[made] = line
             return made
@@ -31,7 +35,7 @@ def parse_xml(path: PathLike, hint: str = "") -> tuple[Element, dict[Element, in
             self.depth -= 1
             return super().end(tag.rpartition("}")[2])
 
-    content = read_bytes(path)
+    content = read_bytes(path, most_bytes)
     parser = DefusedXMLParser(target=Builder())
     try:
         parser.feed(content)
