@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,16 @@ class Sheet:
     columns: dict[str, Column]
     lines: Ints  # (rows,) where each row ends in the file
     separator: str = ""  # of a CSV file
+
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        """Whether the top of some column of numbers shows them, in a file whose separator makes room for them."""
+        samples = ([text for text in each.texts[:100] if text.lower() not in BLANKS] for each in self.columns.values())
+        return self.separator not in ("", ",") and any(
+            re.fullmatch(r"[-+0-9.,eE ]*", "".join(texts))
+            and any("," in text and number_in(text) is not None for text in texts)
+            for texts in samples
+        )
 
     def error(self, row: int | np.integer[Any], message: str) -> EvidenceError:
         return EvidenceError(f"{self.source}, line {self.lines[row]}: {message}")

@@ -74,7 +74,7 @@ class Columns:
         self._refuse_unknown(variable, column, positions, named, "; a number also serves")
         numbers = numbers_in(self.sheet, variable.name, _without(column, named))
         bins = np.searchsorted(thresholds, numbers, side="right")
-        bins[named] = positions
+        bins[named] = np.array(positions, int)
         return bins
 
     def _refuse_unknown(
@@ -92,9 +92,9 @@ class Columns:
         columns = {name: self.take(name) for name in names}
         self.absent += [name for name, column in columns.items() if column is None]
         if (own := columns.get(sensor.name) or self.take(sensor.name)) is not None:
-            positions = [sensor.positions.get(text, BLANK) for text in own.texts]
-            named = [code for code, position in enumerate(positions) if position != BLANK]
-            bins = own.by_row([each if each < len(sensor.stated_values) else BLANK for each in positions], np.int32)
+            named = [own.texts.index(value) for value in set(sensor.stated_values).intersection(own.texts)]
+            for code in named:
+                bins[own.codes == code] = sensor.positions[own.texts[code]]
             own = _without(own, named)
             if sensor.name in columns:
                 columns[sensor.name] = own

@@ -20,6 +20,7 @@ _CLOCK = re.compile(
     re.ASCII,
 )
 _BEFORE_CLOCK = re.compile(r"(?<=\d)t(?=\d)|,? +(?=\d\d?(?::| ?[ap]\.?m))")
+_YEAR = re.compile(r"(19|20)\d\d")
 _EPOCH = date(1970, 1, 1).toordinal()
 _LONGEST = 60
 
@@ -100,8 +101,8 @@ def _parts(text: str, order: str) -> tuple[str, str, str]:
             return year, month, day
         case [year, month, day] if len(day) <= 2:
             return year, month, day
-        case [year, month] if year.isdigit() and len(year) == 4 and "." not in text:
+        case [year, month] if _YEAR.fullmatch(year) and "." not in text:
             return year, month, "1"
-        case [month, year] if year.isdigit() and len(year) == 4 and "." not in text:
+        case [month, year] if _YEAR.fullmatch(year) and "." not in text:
             return year, month, "1"
     raise ValueError(text)

@@ -27,9 +27,9 @@ def read_delimited(path: PathLike, wanted: Sequence[str] | None, progress: Progr
     lines = io.TextIOWrapper(stream, "utf-8", newline="")
     reader = csv.reader(islice(lines, found.row, None), delimiter=separator, skipinitialspace=True, strict=True)
 
-    def chunks(count: int) -> Iterator[grid.Chunk]:
+    def chunks() -> Iterator[grid.Chunk]:
         before = found.row + reader.line_num
-        while rows := list(islice(reader, count)):
+        while rows := list(islice(reader, grid.CHUNK_ROWS)):
             after = found.row + reader.line_num
             numbers: Sequence[int] = range(before + 1, after + 1)
             if len(numbers) > len(rows):
@@ -41,7 +41,7 @@ def read_delimited(path: PathLike, wanted: Sequence[str] | None, progress: Progr
 
     try:
         header = next(reader)
-        return grid.sheet_of_rows(str(path), header, chunks(grid.chunk_rows(len(header))), separator)
+        return grid.sheet_of_rows(str(path), header, chunks(), separator)
     except csv.Error as error:
         raise EvidenceError(
             f"{path}, line {found.row + reader.line_num}: not valid CSV: {error}; "
@@ -51,8 +51,8 @@ def read_delimited(path: PathLike, wanted: Sequence[str] | None, progress: Progr
 
 def _layout(path: PathLike, start: str, wanted: Sequence[str] | None) -> tuple[str, grid.Header]:
     """The separator and the header that fit best. A title need not be valid CSV, so quotes are only skipped."""
-    if "\0" in start[:200]:
-        raise EvidenceError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"')
+    if start[:200].count("\0") > 1:
+        raise EvidenceError(f'{path} holds NUL characters, as UTF-16 does; save it as "CSV UTF-8"')
     lines = [line.rstrip("\r\n") for line in islice(io.StringIO(start, newline=""), grid.LINES_SAMPLED)]
     layouts = []
     for separator in _SEPARATORS:

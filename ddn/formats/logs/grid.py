@@ -1,9 +1,10 @@
 """From rows of text to a sheet: which row is the header, and the columns below it."""
 
 import re
-from collections import Counter
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ddn.formats.sheet import BLANKS, Column, Sheet, folded
 LINES_BEFORE_HEADER = 50
 LINES_SAMPLED = 2 * LINES_BEFORE_HEADER
 MOST_COLUMNS, MOST_CELLS = 100_000, 100_000_000
-_CHUNK_CELLS = 20_000
+CHUNK_ROWS = 250  # few enough to stay in the cache, and not to wake the garbage collector
 _WORD = re.compile(r"(?![-+]?[\d.,]+[eE][-+]?\d+$|\d+-\d+-\d+T\d).*?[^\W\d_]", re.DOTALL)
 
 Chunk = tuple[Sequence[int], list[list[str]]]  # rows, after their lines
@@ -41,9 +42,9 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str] | None) -> 
             elif counts[row] == max(counts):
                 break
     else:
-        names = {folded(name) for name in wanted}
-        counts = [len(names.intersection(row)) for row in cells]
-    found = [Header(count, len(rows[row]), row) for row, count in enumerate(counts[:LINES_BEFORE_HEADER]) if count]
+        sought = {folded(name) for name in wanted}
+        counts = [len(sought.intersection(row)) for row in cells]
+    found = [Header(names, len(rows[row]), row) for row, names in enumerate(counts[:LINES_BEFORE_HEADER]) if names]
     return max(found, key=lambda each: (each.names, each.width if wanted else 0), default=None)
 
 
@@ -61,34 +62,36 @@ def check_size(source: str, rows: int, width: int) -> None:
         )
 
 
-def chunk_rows(width: int) -> int:
-    return max(_CHUNK_CELLS // max(width, 1), 200)
-
-
 def sheet_of_rows(source: str, header: Sequence[str], chunks: Iterable[Chunk], separator: str = "") -> Sheet:
     """Encoded a chunk at a time, so that a long file never exists as one string for each cell."""
-    width, count = len(header), 0
-    positions: list[dict[str, int]] = [{} for _ in header]
-    codes: list[list[Ints]] = [[np.zeros(0, np.int32)] for _ in header]
-    lines = [np.zeros(0, np.int64)]
+    width, lines = len(header), array("i")
+    positions = [defaultdict[str, int](count().__next__) for _ in header]
+    codes = [array("i") for _ in header]
     for numbers, rows in chunks:
-        check_size(source, count := count + len(rows), width)
         if set(map(len, rows)) != {width}:
-            rows = [_fitted(row, width, f"{source}, line {line}") for line, row in zip(numbers, rows, strict=True)]
-        lines.append(np.array(numbers, np.int64))
-        flat = list(chain.from_iterable(rows))
-        for number, (known, parts) in enumerate(zip(positions, codes, strict=True)):
-            cells = flat[number::width]
-            here = {cell: known.setdefault(cell.strip(), len(known)) for cell in dict.fromkeys(cells)}
-            parts.append(np.fromiter(map(here.__getitem__, cells), np.int32, len(cells)))
-    columns = [Column(list(known), np.concatenate(parts)) for known, parts in zip(positions, codes, strict=True)]
-    return sheet_of_columns(source, header, columns, np.concatenate(lines), separator)
+            numbers, rows = list(compress(numbers, rows)), list(filter(None, rows))
+            rows = [_fitted(row, width, source, line) for line, row in zip(numbers, rows, strict=True)]
+        lines.fromlist(list(numbers))
+        for known, column, cells in zip(positions, codes, zip(*rows, strict=True), strict=False):
+            column.fromlist(list(map(known.__getitem__, cells)))
+    columns = [column_of(list(known), np.asarray(each)) for known, each in zip(positions, codes, strict=True)]
+    return sheet_of_columns(source, header, columns, np.asarray(lines), separator)
 
 
-def _fitted(row: list[str], width: int, place: str) -> list[str]:
-    if "".join(row[width:]).strip():
+def column_of(texts: list[str], codes: Ints, *, are_distinct: bool = True) -> Column:
+    """Texts that differ only in the spaces around them become one."""
+    stripped = list(map(str.strip, texts))
+    if are_distinct and stripped == texts:
+        return Column(texts, codes)
+    known = defaultdict[str, int](count().__next__)
+    merged = np.fromiter(map(known.__getitem__, stripped), np.int32, len(stripped))
+    return Column(list(known), merged[codes])
+
+
+def _fitted(row: list[str], width: int, source: str, line: int) -> list[str]:
+    if len(row) > width and "".join(row[width:]).strip():
         cure = "put quotes around a cell that holds the separator, or add a heading"
-        raise EvidenceError(f"{place}: {len(row)} cells under {width} headings; {cure}")
+        raise EvidenceError(f"{source}, line {line}: {len(row)} cells under {width} headings; {cure}")
     return row[:width] + [""] * (width - len(row))
 
 

@@ -17,8 +17,6 @@ _WITH_POINT = re.compile(
     rf"[-+\u2212]?(([0-9]+|[1-9][0-9]{{0,2}}([,{_SPACED}][0-9]{{3}})+)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
 )
 _MAY_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,([0-9]{1,2}|[0-9]{4,})")
-_TEXTS_SAMPLED = 100
 
 
 def is_numeric(text: str) -> bool:
@@ -28,8 +26,9 @@ def is_numeric(text: str) -> bool:
 
 def numbers_in(sheet: Sheet, name: str, column: Column) -> Floats:
     """The number that each of the column's texts stands for; NaN for a blank."""
-    texts = with_points(sheet, name, column)
-    numbers = np.array([text or "nan" for text in texts], float)
+    numbers = _plain(sheet, column.texts)
+    if numbers is None:
+        numbers = np.array([text or "nan" for text in with_points(sheet, name, column)], float)
     for code in np.flatnonzero(np.isinf(numbers))[:1]:
         raise sheet.error(column.first_row(code), f"{name}: {column.texts[code][:40]} is too large for a number")
     return numbers
@@ -38,10 +37,8 @@ def numbers_in(sheet: Sheet, name: str, column: Column) -> Floats:
 def with_points(sheet: Sheet, name: str, column: Column) -> Sequence[str]:
     """The column's texts with a decimal point and no thousands marks; empty for a blank."""
     texts = column.texts
-    if _PLAIN.fullmatch("".join(texts)) and sheet.separator in ("", ","):
-        with suppress(ValueError):
-            np.array([text for text in texts if text], float)
-            return texts
+    if _plain(sheet, texts) is not None:
+        return texts
     pointed = [text if _WITH_POINT.fullmatch(text) else None for text in texts]
     swapped = [
         text if text == other and text.isdigit() else _swapped(text) for text, other in zip(texts, pointed, strict=True)
@@ -67,7 +64,7 @@ def with_points(sheet: Sheet, name: str, column: Column) -> Sequence[str]:
             f"{name} holds both {texts[first]} and {texts[second]}; use one decimal mark throughout the column",
         )
     if either is not None and needs_point is None:
-        has_commas = has_commas or _has_decimal_commas(sheet)
+        has_commas = has_commas or sheet.has_decimal_commas
         shows_groups = any("." in text and ("," in text or text.count(".") > 1) for text in texts)
         # Only a column that groups its digits elsewhere shows that 1.234 among decimal commas is no slip.
         doubtful = "," if not has_commas else "" if shows_groups else "."
@@ -82,14 +79,14 @@ def with_points(sheet: Sheet, name: str, column: Column) -> Sequence[str]:
     return [(text or "").translate(_UNMARKED) for text in (swapped if has_commas else pointed)]
 
 
+def _plain(sheet: Sheet, texts: Sequence[str]) -> Floats | None:
+    """The quick way, for a column as programs write it."""
+    if _PLAIN.fullmatch("".join(texts)) and not sheet.has_decimal_commas:
+        with suppress(ValueError):
+            return np.array([text or "nan" for text in texts], float)
+    return None
+
+
 def _swapped(text: str) -> str | None:
     text = text.translate(_SWAPPED)
     return text if _WITH_POINT.fullmatch(text) else None
-
-
-def _has_decimal_commas(sheet: Sheet) -> bool:
-    samples = (column.texts[:_TEXTS_SAMPLED] for column in sheet.columns.values())
-    return sheet.separator not in ("", ",") and any(
-        any(map(_DECIMAL_COMMA.fullmatch, texts)) and all(is_numeric(text) or folded(text) in BLANKS for text in texts)
-        for texts in samples
-    )

@@ -24,7 +24,7 @@ from ddn.formats.logs.row_order import (
     refuse_wrong_order,
     way_to_ask,
 )
-from ddn.formats.logs.row_times import LogWarning, Rows, StepLength, check_times, is_clock, steps_missed
+from ddn.formats.logs.row_times import LogWarning, Rows, StepLength, check_times, steps_missed
 from ddn.formats.logs.sources import Source, read_sheet
 from ddn.formats.sheet import Column, Sheet, folded, number_in
 from ddn.inference.belief import BLANK
@@ -33,6 +33,7 @@ from ddn.inference.log import START, Log
 from ddn.model.factored import Compilable, Model
 from ddn.model.variables import STEP
 
+_SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 _NINES = str.maketrans("012345678", "9" * 9)
 
 
@@ -75,7 +76,7 @@ def read_logs(
         raise DDNError("a time column counts only with a step length; give --step-length (step_length) too")
     model, length = network.compile(), None if step_length is None else StepLength.of(step_length)
     reading = _Reading(model, read_sheet(path, column_names(model) or [STEP], sheet, progress), order, unit_column)
-    missed = np.zeros(len(reading.actions), np.int64)
+    missed: Ints = np.zeros(len(reading.actions), np.int64)
     if length is None:
         reading.check_step_numbers()
         if check_order:
@@ -94,6 +95,7 @@ class _Reading:
     def __init__(self, model: Model, sheet: Sheet, order: str, unit_column: str | None) -> None:
         self.model, self.sheet, self.order = model, sheet, order
         self.columns = columns = Columns(model, sheet)
+        self._step_heading = columns.heading(STEP) or STEP
         self.steps = steps = columns.take(STEP)
         self.actions, self.readings = columns.encoded(model.decisions), columns.encoded(model.readables)
         units = columns.take(UNIT) if unit_column is None else columns.labels.pop(self._label(unit_column))
@@ -105,6 +107,7 @@ class _Reading:
         for numbers in columns.numbers.values():
             has_content |= ~np.isnan(numbers).all(axis=1)
         self._refuse_strays(columns.labels.values() if steps is None else [steps], has_content, is_start)
+        self._refuse_totals(filter(None, [steps, units, *list(columns.labels.values())[:1]]))
         self.units, codes = self._units(units)
         by_unit = np.argsort(codes, kind="stable")
         self.rows = Rows(sheet, by_unit, np.diff(codes[by_unit], prepend=-1) != 0, is_start[by_unit])
@@ -122,13 +125,12 @@ class _Reading:
 
     def times(self, time_column: str | None) -> Mapping[str, Column]:
         """The columns in which to look for the time."""
-        labels, steps = self.columns.labels, {} if self.steps is None else {STEP: self.steps}
+        labels, steps = self.columns.labels, {} if self.steps is None else {self._step_heading: self.steps}
         if time_column is None:
             return labels | steps
         if steps and folded(time_column) == STEP:
             return steps
-        heading = self._label(time_column)
-        return {name: column for name, column in labels.items() if name == heading or is_clock(column)}
+        return {(heading := self._label(time_column)): labels[heading]}
 
     def tables(self, missed: Ints) -> list[Log]:
         """Each unit's rows as the file has them, with `missed` quiet ones before each."""
@@ -214,6 +216,13 @@ class _Reading:
                 warnings.warn(f"{self.sheet.source}: {message}", LogWarning, stacklevel=4)
                 break
         return [*units.texts], units.codes
+
+    def _refuse_totals(self, columns: Iterable[Column]) -> None:
+        """Under columns of numbers, a summary would pass for readings."""
+        for column in columns if len(self.sheet.lines) > 1 else ():
+            name, row = column.texts[column.codes[-1]], column.first_row(column.codes[-1])
+            if row == len(column.codes) - 1 and folded(name).rstrip(":") in _SUMMARIES:
+                raise self.sheet.error(row, f"the row {name!r} seems to sum up the others; delete it")
 
     def _refuse_strays(self, columns: Iterable[Column], has_content: Bools, is_start: Bools) -> None:
         """A row with no decision or reading is a quiet step if it is numbered or dated like the others.

@@ -96,6 +96,8 @@ def _given_away(rows: Log) -> float:
         counts = np.unique(table, axis=0, return_counts=True)[1]
         return float(-counts @ np.log(counts / len(table)))
 
+    if rows.numbers:  # no two rows are alike, so only the upper bound is known
+        return entropy(rows.actions)
     return entropy(rows.actions) + entropy(rows.readings) - entropy(np.hstack([rows.actions, rows.readings]))
 
 

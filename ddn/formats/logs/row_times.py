@@ -16,6 +16,7 @@ from ddn.errors import DDNError, EvidenceError, TooLargeError, listed
 from ddn.formats.logs.dates import DATE_ORDERS, DAY, DAY_FIRST, MONTH_FIRST, Dates, clock_in, dates_in
 from ddn.formats.logs.numbers import is_numeric, numbers_in
 from ddn.formats.sheet import BLANKS, Column, Sheet, folded, number_in
+from ddn.inference.log import START
 from ddn.model.variables import STEP
 
 MOST_IN_A_GAP, MOST_ADDED = 100_000, 5_000_000
@@ -63,7 +64,7 @@ class StepLength(NamedTuple):
             )
         return cls(size * scale, unit)
 
-    def count(self, times: Dates) -> Floats:
+    def measured(self, times: Dates) -> Floats:
         """Months and years are the calendar's, so the day within one plays no part."""
         if self.unit in (_MONTHS, _YEARS):
             return times.local.astype(np.int64).astype("datetime64[s]").astype(f"datetime64[{self.unit}]").astype(float)
@@ -101,6 +102,9 @@ class _Timeline:
     def move(self, row: int) -> str:
         before, after = self.rows.sheet.lines[self.rows.order[row - 1 : row + 1]]
         return f"{self.heading} goes from {self.cell(row - 1)} to {self.cell(row)} (lines {before} and {after})"
+
+    def moves_on(self) -> bool:
+        return bool(np.diff(self.columns[0].codes[self.rows.order])[~self.rows.is_first[1:]].any())
 
     def unread(self) -> Bools:
         return np.asarray(np.isnan(next(iter(self.ways.values())).local) & ~self.rows.is_start)
@@ -191,7 +195,7 @@ def _moves(rows: Rows, times: Dates, length: StepLength) -> Floats:
     """The steps from the row before; 1 for a unit's first row that has a time."""
     is_blank = np.isnan(times.local)
     is_first = rows.is_first | np.roll(is_blank, 1)
-    counts = length.count(Dates(*map(np.nan_to_num, times))).clip(-1e100, 1e100)
+    counts = length.measured(Dates(*map(np.nan_to_num, times)))
     origins = counts[np.maximum.accumulate(np.arange(len(counts)) * is_first)]
     return np.where(is_first, 1, np.diff(np.floor((counts - origins) / length.size + 0.5), prepend=0))
 
@@ -203,9 +207,13 @@ def _only_timeline(rows: Rows, labels: Mapping[str, Column], length: StepLength,
         lack = "no column holds dates such as 2027-01-31; for a column of numbers, give the step length as a number"
     else:
         names = [name for name in labels if len(labels) == 1 or folded(name).removesuffix("s") in _TIMES]
-        names = [name for name in names if any(map(is_numeric, _sample(labels[name])))] or labels.keys() & {STEP}
+        names = [name for name in names if any(map(is_numeric, _sample(labels[name])))] or [
+            name for name in labels if folded(name) == STEP
+        ]
         found = [_numbered(rows, name, labels[name], True) for name in names]
         lack = f"found no time column of numbers; {cure}, or for dates give the step length a unit, as in 7d"
+    # A date that never moves within a unit, such as when it was built, is not the time.
+    found = [each for each in found if each.moves_on()] or found[:1]
     if len(found) > 1:
         raise EvidenceError(f"{source}: the time may be in {listed(each.heading for each in found)}; {cure}")
     if not found:
@@ -219,16 +227,15 @@ def _sample(column: Column) -> list[str]:
 
 def _numbered(rows: Rows, heading: str, column: Column, is_strict: bool) -> _Timeline:
     if is_strict:
-        texts = ["" if folded(text) == "start" else text for text in column.texts]
+        texts = ["0" if text.lower() == START else text for text in column.texts]
         numbers = numbers_in(rows.sheet, heading, Column(texts, column.codes))
     else:
-        numbers = np.array([*map(number_in, column.texts)], float).clip(-1e100, 1e100)
-    by_row = column.by_row(numbers, float)[rows.order]
+        numbers = np.array([*map(number_in, column.texts)], float)
+    by_row = column.by_row(numbers.clip(-1e100, 1e100), float)[rows.order]
     return _Timeline(heading, [column], rows, {_NUMBERS: Dates(by_row, by_row)})
 
 
 def _dated(rows: Rows, labels: Mapping[str, Column], date_order: str | None) -> Iterator[_Timeline]:
-    clocks = [column for column in labels.values() if is_clock(column)]
     for heading, column in labels.items():
         sample = _sample(column)
         # Few write a two-digit year first, and those who do use dashes.
@@ -239,6 +246,7 @@ def _dated(rows: Rows, labels: Mapping[str, Column], date_order: str | None) -> 
             way: Dates(*(column.by_row(each, float)[rows.order] for each in dates))
             for way, dates in dates_in(column.texts, orders).items()
         }
+        clocks = [column for column in _beside(rows.sheet, heading) if _is_clock(column)]
         if len(clocks) == 1 and ":" not in "".join(sample):
             times, offsets = clocks[0].by_row([*map(clock_in, clocks[0].texts)], float)[rows.order].T
             ways = {way: Dates(each.local + times, each.local + times - offsets) for way, each in ways.items()}
@@ -247,5 +255,10 @@ def _dated(rows: Rows, labels: Mapping[str, Column], date_order: str | None) -> 
             yield _Timeline(heading, [column], rows, ways)
 
 
-def is_clock(column: Column) -> bool:
-    return bool(sample := _sample(column)) and all(":" in text and clock_in(text)[0] >= 0 for text in sample)
+def _beside(sheet: Sheet, heading: str) -> list[Column]:
+    place = list(sheet.columns).index(heading)
+    return list(sheet.columns.values())[max(place - 1, 0) : place + 2]
+
+
+def _is_clock(column: Column) -> bool:
+    return all(":" in text and clock_in(text)[0] >= 0 for text in column.texts[:_TEXTS_SAMPLED])

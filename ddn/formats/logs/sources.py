@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import nullcontext
 from typing import TypeAlias
 
 import pandas as pd
@@ -13,6 +13,7 @@ from ddn.formats.logs import grid
 from ddn.formats.logs.delimited import read_delimited
 from ddn.formats.logs.numbers import is_numeric, with_points
 from ddn.formats.logs.typed import read_frame, read_json_lines
+from ddn.formats.packing import format_suffix, within_memory
 from ddn.formats.sheet import BLANKS, Sheet, folded
 from ddn.inference.engine import Progress, silent
 
@@ -21,26 +22,23 @@ Source: TypeAlias = "PathLike | pd.DataFrame"
 WORKBOOKS, JSON_LINES = (".xlsx", ".xlsm"), (".jsonl", ".ndjson", ".json")
 
 
-def suffix_of(path: PathLike) -> str:
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
-
-
 def read_sheet(
     source: Source, wanted: Sequence[str] | None, sheet: str | None = None, progress: Progress = silent
 ) -> Sheet:
     """The header is the row that shows the most `wanted` names. `sheet` names one of a workbook's."""
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise DDNError(f"a log is a file's path or a pandas DataFrame, not a {type(source).__name__}")
-    suffix = None if isinstance(source, pd.DataFrame) else suffix_of(source)
-    if suffix in WORKBOOKS:
-        from ddn.formats.logs.workbook import read_workbook  # its library is slow to import
-
-        return read_workbook(source, wanted, sheet, progress)
-    if sheet is not None:
+    suffix = None if isinstance(source, pd.DataFrame) else format_suffix(source)
+    if sheet is not None and suffix not in WORKBOOKS:
         raise DDNError("only a workbook (.xlsx) has sheets to choose from; leave the sheet's name out")
-    if suffix is not None and suffix not in JSON_LINES:
-        return read_delimited(source, wanted, progress)
-    table = read_json_lines(source) if suffix else read_frame(source)
+    with nullcontext() if suffix is None else within_memory(source):
+        if suffix in WORKBOOKS:
+            from ddn.formats.logs.workbook import read_workbook  # its library is slow to import
+
+            return read_workbook(source, wanted, sheet, progress)
+        if suffix not in (None, *JSON_LINES):
+            return read_delimited(source, wanted, progress)
+        table = read_json_lines(source) if suffix else read_frame(source)
     if not table.columns or (wanted and not grid.find_header([list(table.columns)], wanted)):
         raise grid.no_header(table.source, wanted)
     return table

@@ -3,9 +3,10 @@
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from sys import intern
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,11 @@ def without_midnights(sheet: Sheet) -> Sheet:
 
 
 def read_frame(frame: pd.DataFrame) -> Sheet:
-    """Named levels of the index are columns too."""
+    """Named levels of the index are columns too, and so is an index of dates."""
     if frame.columns.nlevels > 1:
         raise EvidenceError(f"{FRAME} has several levels of column names; give each column one name")
-    levels = [(name, frame.index.get_level_values(level)) for level, name in enumerate(frame.index.names)]
+    names = [frame.index.name or "time"] if isinstance(frame.index, pd.DatetimeIndex) else frame.index.names
+    levels = [(name, frame.index.get_level_values(level)) for level, name in enumerate(names)]
     pairs = [*((name, cells) for name, cells in levels if name is not None and name not in frame), *frame.items()]
     grid.check_size(FRAME, len(frame), len(pairs))
     header, columns = [cell_text(name) for name, _ in pairs], [_column(cells) for _, cells in pairs]
@@ -65,24 +67,23 @@ def _column(cells: Any) -> Column:
         distinct = distinct.to_numpy(np.float32, na_value=np.nan)  # else 0.1 is widened to 0.10000000149
     else:
         distinct = (distinct.astype(str) if distinct.dtype.kind == "M" else distinct).tolist()
-    known: dict[str, int] = {}
-    merged = [known.setdefault(cell_text(cell).strip(), len(known)) for cell in distinct]
-    return Column(list(known), np.array(merged, np.int32)[codes])
+    return grid.column_of([*map(cell_text, distinct)], codes, are_distinct=False)
 
 
 def read_json_lines(path: PathLike) -> Sheet:
     """One object a line. A key that a line lacks is blank there."""
-    content = read_text(path).encode()
-    header: dict[str, None] = {}
-    for count, (_, record) in enumerate(_records(path, content)):
-        header.update(dict.fromkeys(record))
-        grid.check_size(str(path), count, len(header))
-    return grid.sheet_of_rows(str(path), list(header), _chunks(_records(path, content), list(header)))
-
-
-def _chunks(records: Iterator[tuple[int, dict[str, Any]]], header: Sequence[str]) -> Iterator[grid.Chunk]:
-    while chunk := list(islice(records, grid.chunk_rows(len(header)))):
-        yield [line for line, _ in chunk], [[cell_text(each.get(name)) for name in header] for _, each in chunk]
+    records, lines = _records(path, read_text(path).encode()), list[int]()
+    columns: dict[str, list[str]] = {}
+    while chunk := list(islice(records, grid.CHUNK_ROWS)):
+        names = dict.fromkeys(chain(columns, *(record for _, record in chunk)))
+        grid.check_size(str(path), len(lines) + len(chunk), len(names))
+        for name in names:
+            if name not in columns:
+                columns[name] = [""] * len(lines)
+            columns[name] += [intern(cell_text(record.get(name))) for _, record in chunk]
+        lines += [line for line, _ in chunk]
+    encoded = [_column(np.array(cells, object)) for cells in columns.values()]
+    return grid.sheet_of_columns(str(path), list(columns), encoded, np.array(lines, int))
 
 
 def _records(path: PathLike, content: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -91,22 +92,25 @@ def _records(path: PathLike, content: bytes) -> Iterator[tuple[int, dict[str, An
     for number, line in enumerate(io.TextIOWrapper(io.BytesIO(content), "utf-8"), 1):
         if line.strip():
             try:
+                if line.lstrip()[0] != "{":
+                    raise ValueError("this line is not an object")
                 record = decoder.decode(line)
-                if not isinstance(record, dict):
-                    raise ValueError("this is not an object")
                 if "\\u" in line:
                     json.dumps(record, ensure_ascii=False).encode()  # half a surrogate pair could never be printed
             except (ValueError, RecursionError) as error:
                 problem = "it nests too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
                 raise EvidenceError(
-                    f'{path}, line {number}: not valid JSON lines: {problem}; write each row as {{"column": value}}'
+                    f'{path}, line {number}: not valid JSON lines: {problem}; give one {{"column": value}} a line'
                 ) from None
             yield number, record
 
 
-def _flat(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _flat(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """An inner object's keys become columns of their own, such as `turbine1.job`."""
-    record: dict[str, Any] = {}
+    record = dict(pairs)
+    if len(record) == len(pairs) and dict not in map(type, record.values()):
+        return record
+    record = {}
     for name, value in pairs:
         inner = [(f"{name}.{key}", each) for key, each in value.items()] if type(value) is dict else [(name, value)]
         for key, each in inner:

@@ -15,7 +15,7 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.utils import column_index_from_string
 
 from ddn.errors import DDNError, EvidenceError, TooLargeError, listed, unknown
-from ddn.files import MOST_FILE_BYTES, PathLike, read_bytes
+from ddn.files import MOST_FILE_BYTES, PathLike, read_bytes, replacing
 from ddn.formats.logs import grid
 from ddn.formats.logs.typed import cell_text, is_plain_number, without_midnights
 from ddn.formats.sheet import Sheet, as_text, folded
@@ -56,8 +56,8 @@ def read_workbook(path: PathLike, wanted: Sequence[str] | None, name: str | None
         width = max(map(len, rows.values()))
         headings = rows.pop(header.row + 1)
         _fill_down(source, rows, merged)
-    lines, count = list(rows), grid.chunk_rows(width)
-    parts = (lines[first : first + count] for first in range(0, len(lines), count))
+    lines = list(rows)
+    parts = (lines[first : first + grid.CHUNK_ROWS] for first in range(0, len(lines), grid.CHUNK_ROWS))
     chunks = ((part, [rows.pop(line) for line in part]) for part in parts)
     return without_midnights(grid.sheet_of_rows(source, headings + [""] * (width - len(headings)), chunks))
 
@@ -147,7 +147,9 @@ def _fill_down(source: str, rows: dict[int, list[str]], merged: Iterable[tuple[b
             row[column] = first[column]
 
 
-def write_workbook(rows: Iterable[Sequence[str]], file: Any) -> None:
+def write_workbook(rows: Iterable[Sequence[str]], path: PathLike) -> None:
+    if not str(path).lower().endswith(".xlsx"):
+        raise DDNError(f"cannot write {path}; end a workbook's name in .xlsx")
     rows = list(islice(rows, MOST_ROWS + 1))
     if len(rows) > MOST_ROWS or any(len(row) > _MOST_COLUMNS for row in rows[:1]):
         raise TooLargeError(f"a sheet holds {MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns; write a .csv file")
@@ -158,12 +160,11 @@ def write_workbook(rows: Iterable[Sequence[str]], file: Any) -> None:
     sheet = book.create_sheet("log")
 
     def cell(text: str) -> object:
-        if not is_plain_number(text):
-            return as_text(text) or None
-        number = WriteOnlyCell(sheet, text)
-        number.data_type = "n"  # given a float, the library would drop its seventeenth digit
-        return number
+        typed = WriteOnlyCell(sheet, as_text(text))
+        typed.data_type = "n" if is_plain_number(text) else "s"  # a float would lose its seventeenth digit
+        return typed
 
-    for row in rows:
-        sheet.append([cell(text) for text in row])
-    book.save(file)
+    with replacing(path) as scratch:
+        for row in rows:
+            sheet.append([cell(text) if text else None for text in row])
+        book.save(scratch)

@@ -1,16 +1,16 @@
 """Logs as files that read back the same."""
 
 import csv
-import gzip
-import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
 
 from ddn.errors import DDNError
-from ddn.files import PathLike, replacing
+from ddn.files import PathLike
 from ddn.formats.logs.columns import UNIT, column_names
-from ddn.formats.logs.sources import JSON_LINES, WORKBOOKS, suffix_of
+from ddn.formats.logs.sources import JSON_LINES, WORKBOOKS
 from ddn.formats.logs.typed import is_plain_number
+from ddn.formats.packing import format_suffix, write_lines
 from ddn.formats.sheet import as_text
 from ddn.inference.belief import BLANK
 from ddn.inference.log import START, Log
@@ -21,25 +21,21 @@ from ddn.model.variables import NO_READING, STEP
 def write_logs(logs: Iterable[Log], path: PathLike) -> None:
     """Write logs of one model, with a `unit` column if they name their units.
 
-    The suffix chooses among .tsv, .xlsx and .jsonl, and anything else is CSV. After any of them, .gz packs the file.
+    The suffix chooses among .xlsx, .jsonl and .tsv, and anything else is CSV. A further .gz packs a text file.
     """
-    rows, suffix = _rows(logs), suffix_of(path)
-    with replacing(path) as scratch, (gzip.open if scratch.suffix.lower() == ".gz" else open)(scratch, "wb") as stream:
-        if suffix == ".xlsx":
-            from ddn.formats.logs.workbook import write_workbook  # its library is slow to import
+    rows, suffix = _rows(logs), format_suffix(path)
+    if suffix in WORKBOOKS:
+        from ddn.formats.logs.workbook import write_workbook  # its library is slow to import
 
-            return write_workbook(rows, stream)
-        if suffix in WORKBOOKS:
-            raise DDNError(f"cannot write {path}; name a .xlsx file")
-        with io.TextIOWrapper(stream, "utf-8", newline="") as file:
-            if suffix in JSON_LINES:
-                headings = next(rows, [])
-                for row in rows:
-                    record = {name: _typed(cell) for name, cell in zip(headings, row, strict=True)}
-                    file.write(json.dumps(record, ensure_ascii=False) + "\n")
-            else:
-                writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n")
-                writer.writerows(map(as_text, row) for row in rows)
+        write_workbook(rows, path)
+    elif suffix in JSON_LINES:
+        headings = next(rows, [])
+        records = (dict(zip(headings, map(_typed, row), strict=True)) for row in rows)
+        write_lines(path, (json.dumps(record, ensure_ascii=False) for record in records))
+    else:
+        # `writerow` returns what `write` does. Its own line ending, cut off here, makes it quote both kinds of break.
+        writer = csv.writer(SimpleNamespace(write=str), delimiter="\t" if suffix == ".tsv" else ",")
+        write_lines(path, (writer.writerow(map(as_text, row))[:-2] for row in rows))
 
 
 def _typed(cell: str) -> object:
