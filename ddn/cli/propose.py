@@ -1,0 +1,58 @@
+"""ddn propose"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import ddn
+from ddn.cli.inputs import check_output, json_option, log_options, reading_settings
+from ddn.cli.output import number, print_json, print_table, progress, say
+
+
+@click.command(short_help="Propose a deterioration model from logs alone.")
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="MODEL", required=True, help="Save the model here (.yaml or .json).")
+@click.option("--stages", type=int, help="Stages of wear, not counting failure.  [default: the best by BIC, up to 10]")
+@click.option("--speeds", type=int, default=1, show_default=True, help="Kinds of unit, which wear at different rates.")
+@click.option("--column", "columns", multiple=True, metavar="NAME", help="Use only the columns so named as sensors.")
+@click.option("--failure", metavar="COLUMN=VALUE", help="What shows that a unit has failed.")
+@click.option("--ends-in-failure", is_flag=True, help="Each unit fails in its last row.")
+@click.option("--decision", metavar="COLUMN", help="The column of maintenance jobs.")
+@click.option(
+    "--renewal", "renewals", multiple=True, metavar="OPTION", help="A job that renews.  [default: those that seem to]"
+)
+@log_options
+@json_option
+def propose(
+    logs: tuple[str, ...],
+    output: str,
+    columns: tuple[str, ...],
+    renewals: tuple[str, ...],
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Fit a model in which units wear through hidden stages to one LOG or more, and save it, ready for costs.
+
+    Numeric columns become Gaussian sensors and text columns discrete ones. The rest are named and left out.
+    """
+    check_output(output, *logs)
+    with progress("fitting") as show:
+        settings |= reading_settings()
+        proposal = ddn.propose(logs, columns=columns or None, renewals=renewals or None, progress=show, **settings)
+    proposal.save(output)
+    if as_json:
+        found = {key: getattr(proposal, key) for key in ("stages", "renewals", "left_out", "warnings")}
+        print_json(found | {"log_likelihood": proposal.fit.log_likelihood, "tried": proposal.records()})
+        return
+    for count, line in enumerate(proposal.summary()):
+        say(line, bold=not count)
+    if len(tried := proposal.records()) > 1:
+        say()
+        rows = [[number(value) for value in row.values()] for row in tried]
+        print_table(["stages", "log-likelihood", "BIC"], rows, right=range(3))
+        say()
+    for warning in proposal.warnings:
+        say(f"Warning: {warning}")
+    say(f"Saved the model as {output}. It can filter and forecast; for advice, add costs under `utilities`.")

@@ -1,0 +1,241 @@
+"""A start from nothing: a deterioration model from logs alone."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ddn.checks import check_whole_number
+from ddn.errors import DDNError, listed, unknown
+from ddn.files import PathLike, replacing
+from ddn.formats.logs import LogWarning, read_logs
+from ddn.formats.logs.row_order import READINGS_FIRST, way_to_ask
+from ddn.formats.logs.sources import Source
+from ddn.formats.model_file import yaml_of
+from ddn.inference.belief import BLANK
+from ddn.inference.engine import Progress, silent
+from ddn.inference.log import Log
+from ddn.learning.fit import Fit
+from ddn.learning.fitting import learn
+from ddn.learning.proposing_columns import Cells, Roles, as_sources, roles_in
+from ddn.learning.proposing_start import FAILED, REPLACE, Shape, Start, outline
+from ddn.network.network import DynamicDecisionNetwork
+from ddn.records import Records
+from ddn.wording import counted
+
+MOST_STAGES, MOST_SPEEDS = 200, 10
+_STAGES_TRIED = (1, 2, 3, 4, 5, 6, 8, 10)
+_ROWS_A_STAGE = 3
+_ITERATIONS, _GAIN_A_ROW = 200, 1e-4
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    start: Start
+    fit: Fit
+    bic: float
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal(Records):
+    _best: _Candidate
+    _tried: list[dict[str, Any]]
+    _sources: list[Source]
+    warnings: list[str]
+
+    @property
+    def fit(self) -> Fit:
+        return self._best.fit
+
+    @property
+    def network(self) -> DynamicDecisionNetwork:
+        return self.fit.network
+
+    @property
+    def stages(self) -> int:
+        return self._best.start.shape.stages
+
+    @property
+    def renewals(self) -> tuple[str, ...]:
+        return self._best.start.shape.renewals
+
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        """The columns that the model does not use, each with the reason."""
+        return self._best.start.roles.left_out
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each number of stages that was tried. A lower BIC is better."""
+        return self._tried
+
+    def summary(self) -> list[str]:
+        start, roles = self._best.start, self._best.start.roles
+        shape = counted(self.stages, "stage") + f" at {start.shape.speeds} speeds" * (start.shape.speeds > 1)
+        how = ", chosen by BIC" * (len(self._tried) > 1)
+        data = f"{counted(len(start.units), 'row')} of {counted(int(start.units[-1]) + 1, 'unit')}"
+        failures = f", with {counted(start.failures, 'failure')}" * roles.can_fail
+        lines = [f"Proposed {shape}{' before failure' * roles.can_fail}{how}, from {data}{failures}."]
+        kinds = {"Numeric sensors": roles.numeric, "Discrete sensors": list(roles.discrete)}
+        for name, why in self.left_out.items():
+            kinds.setdefault(f"Left out ({why})", []).append(name)
+        lines += [f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names]
+        if roles.decision:
+            lines.append(f"Options of {roles.decision} that renew the unit: {listed(self.renewals) or 'not one'}.")
+        else:
+            lines.append(f"No decision was named, so the model assumes one: {roles.control}={REPLACE} leads to s1.")
+        return lines
+
+    def save(self, path: PathLike) -> None:
+        """Write the model. A YAML file ends with costs to fill in, as a comment."""
+        inputs = [each for each in self._sources if isinstance(each, str | os.PathLike)]
+        if Path(path).resolve() in [Path(each).resolve() for each in inputs]:
+            raise DDNError(f"cannot write {path}: it is a log that the model came from; choose another name")
+        if Path(path).suffix.lower() not in (".yaml", ".yml"):
+            self.fit.save(path)
+            return
+        start, roles = self._best.start, self._best.start.roles
+        jobs = [{"if": {roles.control: option}, "then": -10} for option in roles.options[1:] or [REPLACE]]
+        costs = {"jobs": jobs, "breakdown": [{"if": {f"next.{roles.stage}": start.values[-1]}, "then": -100}]}
+        lines = ["For advice, uncomment these lines, put in your own costs, and check the discount."]
+        lines += yaml_of({"utilities": costs}).splitlines()[1:]
+        with replacing(path) as scratch:
+            self.fit.save(scratch)
+            with scratch.open("a", encoding="utf-8") as file:
+                file.writelines(f"# {line}\n" for line in lines)
+
+    def __repr__(self) -> str:
+        return f"<Proposal: {' '.join([*self.summary(), *self.warnings])}>"
+
+
+def propose(
+    logs: "Source | Sequence[Source]",
+    stages: int | None = None,
+    *,
+    speeds: int = 1,
+    columns: Sequence[str] | None = None,
+    failure: str | None = None,
+    ends_in_failure: bool = False,
+    decision: str | None = None,
+    renewals: Sequence[str] | None = None,
+    progress: Progress = silent,
+    **reading: Any,
+) -> Proposal:
+    """Fit a model in which units wear through hidden `stages` to log files or data frames. BIC chooses how many.
+
+    `failure` is what shows one, as in "status=failed"; or say that each unit's log `ends_in_failure`. `columns` are the
+    sensors, by default all that look like one. `decision` is a column of jobs, and `renewals` those of its options that
+    may renew a unit, by default the ones that seem to. With several `speeds`, each unit keeps a hidden one of them.
+    Other settings, such as `unit_column` and `order`, are those of `read_logs`.
+    """
+    check_whole_number("stages", stages, 1, MOST_STAGES)
+    check_whole_number("speeds", speeds, 1, MOST_SPEEDS)
+    sources = as_sources(logs)
+    cells = Cells(sources, reading.get("unit_column"), reading.get("sheet"))
+    roles = roles_in(cells, _several(columns), failure, ends_in_failure, decision, reading.get("time_column"))
+    blank = outline(roles)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LogWarning)
+        read = [log for each in sources for log in read_logs(blank, each, **reading)]
+    units = [_with_failures(log, roles) for log in read if len(log)]
+    most = sum(map(len, units)) // _ROWS_A_STAGE
+    if (stages or 1) > most:
+        raise DDNError(f"too little data for {stages} stages; give a longer log, or ask for at most {most}")
+    if speeds > len(units):
+        raise DDNError(f"each unit has one speed, so {counted(len(units), 'unit')} cannot show {speeds}; ask for fewer")
+    counts = [stages] if stages else [count for count in _STAGES_TRIED if count <= most]
+    shape = Shape(stages or 3, speeds, _named_renewals(roles, _several(renewals)))
+    search = _Search(roles, units, len(counts) + (len(roles.options) if renewals is None else 0), progress)
+    for option in shape.renewals if renewals is None else ():
+        without = replace(shape, renewals=tuple(each for each in shape.renewals if each != option))
+        shape = min(without, shape, key=lambda each: search.fitted(each).bic)
+    tried: list[_Candidate] = []
+    for count in counts:
+        tried.append(search.fitted(replace(shape, stages=count)))
+        if (best := min(tried, key=lambda each: each.bic)) not in tried[-2:]:
+            break
+    scores = [
+        {"stages": each.start.shape.stages, "log_likelihood": each.fit.log_likelihood, "bic": each.bic}
+        for each in tried
+    ]
+    doubts = _warnings(best, [] if stages else counts, reading.get("order"))
+    return Proposal(best, scores, sources, [str(each.message) for each in caught] + doubts)
+
+
+def _several(names: Sequence[str] | None) -> Sequence[str] | None:
+    return [names] if isinstance(names, str) else names
+
+
+def _named_renewals(roles: Roles, renewals: Sequence[str] | None) -> tuple[str, ...]:
+    if renewals is None:
+        return tuple(roles.options[1:])
+    if renewals and not roles.decision:
+        raise DDNError("renewals are options of a decision; name its column too")
+    for option in map(str, renewals):
+        if option not in roles.options:
+            raise DDNError(f"{roles.decision}: {unknown('option', option, roles.options)}")
+    if renewals and set(map(str, renewals)) == set(roles.options):
+        raise DDNError(f"if every option of {roles.decision} renews the unit, it never wears; leave one out")
+    return tuple(dict.fromkeys(map(str, renewals)))
+
+
+def _with_failures(log: Log, roles: Roles) -> Log:
+    """Write in what the user has said of the rows that fail and of those that do not."""
+    readings = log.readings.copy()
+    if roles.ends_in_failure:
+        readings[:, -1], readings[-1, -1] = 0, 1
+    elif roles.only_failures_are_marked:
+        marks = readings[:, [each.name for each in log.model.readables].index(str(roles.failure))]
+        marks[marks == BLANK] = 0
+    return replace(log, readings=readings)
+
+
+class _Search:
+    def __init__(self, roles: Roles, logs: list[Log], rounds: int, progress: Progress) -> None:
+        self._roles, self._logs, self._rounds, self._progress = roles, logs, rounds, progress
+        self._found: dict[Shape, _Candidate] = {}
+
+    def fitted(self, shape: Shape) -> _Candidate:
+        if shape not in self._found:
+            start, fits = Start(self._roles, self._logs, shape), list[Fit]()
+            networks, rows = start.networks(), len(start.units)
+
+            def tell(share: float) -> None:
+                self._progress(min((len(self._found) + (len(fits) + share) / len(networks)) / self._rounds, 1))
+
+            for network in networks:
+                logs = [replace(log, model=network.compile()) for log in self._logs]
+                tolerance = _GAIN_A_ROW * rows
+                fits.append(
+                    learn(network, logs, restarts=0, iterations=_ITERATIONS, tolerance=tolerance, progress=tell)
+                )
+            fit = max(fits, key=lambda each: each.log_likelihood)
+            self._found[shape] = _Candidate(start, fit, start.free_numbers() * math.log(rows) - 2 * fit.log_likelihood)
+        return self._found[shape]
+
+
+def _warnings(best: _Candidate, counts: list[int], order: str | None) -> list[str]:
+    start, roles, found = best.start, best.start.roles, []
+    if counts and start.shape.stages == 1:
+        found.append("The log shows no stages of wear: one stage explains it as well as several.")
+    elif counts and start.shape.stages == counts[-1]:
+        found.append(f"No more than {counts[-1]} stages were tried. If wear is gradual, ask for more.")
+    if start.recoveries:
+        responds = roles.decision and order != READINGS_FIRST
+        found.append(
+            f"After {counted(start.recoveries, 'failure')} the unit works again with no renewal in the log, so in the "
+            f"model a {FAILED} unit can return to s1 by itself."
+            + (f" Check the order: {way_to_ask(READINGS_FIRST)}." if responds else "")
+        )
+    if roles.only_failures_are_marked:
+        found.append(
+            f"A blank {roles.failure} was taken as no failure. Other commands take a blank as unknown, so write "
+            f"{roles.discrete[str(roles.failure)][0]!r} there."
+        )
+    if not best.fit.converged:
+        found.append(f"The fit had not settled after {_ITERATIONS} iterations.")
+    if thin := len(best.fit.thin):
+        found.append(f"The log says little about {counted(thin, 'rule')}; a saved YAML file marks them.")
+    return found
