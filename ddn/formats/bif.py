@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ddn.errors import ModelError, located
+from ddn.errors import ModelError, listed, located
 from ddn.files import PathLike, read_text, replacing
 from ddn.formats.foreign import network_name
 from ddn.network import bif_text, importing
 from ddn.network.agrum import suffixed
-from ddn.network.exporting import two_slice_cpds
+from ddn.network.exporting import SILENCE, two_slice_cpds
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.network.plain import as_map, fields
 
@@ -35,15 +35,17 @@ def read_bif(path: PathLike, roles: Mapping[str, str]) -> DynamicDecisionNetwork
 def _note(text: str) -> dict[str, Any]:
     found = re.search(f"^{_NOTE}(.*)", text, re.MULTILINE)
     try:
-        note = dict(fields(json.loads(found[1]) if found else {}, "it", optional=["roles", "defaults", *_SETTINGS]))
-    except (json.JSONDecodeError, RecursionError):
+        stated = json.loads(found[1]) if found else {}
+    except (ValueError, RecursionError):
         raise ModelError("it is not valid JSON; mend or remove it") from None
+    note = dict(fields(stated, "it", optional=["roles", "defaults", *_SETTINGS]))
     as_map(note.get("defaults", {}), "`defaults`")
     importing.check_roles(as_map(note.get("roles", {}), "`roles`"))
     return note
 
 
-def write_bif(network: DynamicDecisionNetwork, path: PathLike) -> None:
+def write_bif(network: DynamicDecisionNetwork, path: PathLike) -> list[str]:
+    """Returns a note on each thing that is stated in another way."""
     model = network.compile()
     with located(f"cannot write {path}"):
         text = bif_text.written(two_slice_cpds(model, suffixed), model.name)
@@ -54,3 +56,10 @@ def write_bif(network: DynamicDecisionNetwork, path: PathLike) -> None:
     }
     with replacing(path) as scratch:
         scratch.write_text(f"{_NOTE}{json.dumps(note)}\n{text}", encoding="utf-8")
+    restated = {
+        "Decisions are uniform roots": list(model.defaults),
+        "Utilities are nodes whose values are their amounts": [*model.utilities, *model.final_utilities],
+        f"A silent sensor reads {SILENCE}": [each.name for each in model.sensors if each.sometimes_silent],
+        "Bins keep their names, but not their thresholds": list(model.thresholds),
+    }
+    return [f"{how}: {listed(names)}." for how, names in restated.items() if names]

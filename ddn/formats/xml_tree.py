@@ -35,8 +35,13 @@ def parse_xml(
             self.depth -= 1
             return super().end(tag.rpartition("}")[2])
 
+    def refuse_defaults(element: str, attribute: str, kind: str, default: str | None, required: object) -> None:
+        if default is not None:  # it would be copied into every element, as an entity is
+            raise ModelError(f"{path}: default attributes are not read; write them out")
+
     content = read_bytes(path, most_bytes)
     parser = DefusedXMLParser(target=Builder())
+    parser.parser.AttlistDeclHandler = refuse_defaults
     try:
         parser.feed(content)
         return parser.close(), lines

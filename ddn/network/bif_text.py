@@ -7,6 +7,7 @@ So the blocks are first checked here, and it gets them under plain names.
 import math
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from pgmpy.readwrite import BIFReader, BIFWriter
@@ -18,6 +19,7 @@ from ddn.network.factors import as_cpd
 from ddn.network.scope import MOST_PARENTS
 
 MOST_VARIABLES = 2_000
+MOST_VALUES = 1_000  # of one variable; pgmpy's time grows with their square
 MOST_NUMBERS = 1_000_000
 
 _IGNORED = re.compile(r'"([^"\n]*+)"|/\*.*?(?:\*/|\Z)|//[^\n]*+|(?<=[{;])\s*+property\s[^;\n]*+;?', re.DOTALL)
@@ -25,6 +27,13 @@ _BLOCK = re.compile(r"(network|variable|probability)\b([^{}]*+)\{([^{}]*+(?:\{[^
 _VALUES = re.compile(r"\s*+type\s++discrete\s*+\[\s*+([0-9]++)\s*+\]\s*+\{([^{}]*+)\}\s*+;\s*+")
 _HEADING = re.compile(r"\(([^()|]*+)(?:\|([^()|]*+))?\)")
 _ROW = re.compile(r"\s*+(?:table\s|\(([^()]*+)\))([-+0-9.eE,\s]*+)")
+
+
+class _Reader(BIFReader):  # type: ignore[misc]
+    """Builds each grammar once, since that takes far longer than reading a small file."""
+
+    get_variable_grammar = classmethod(cache(BIFReader.get_variable_grammar))
+    get_probability_grammar = classmethod(cache(BIFReader.get_probability_grammar))
 
 
 def parsed(text: str) -> Any:
@@ -55,7 +64,7 @@ def parsed(text: str) -> Any:
         f"variable {aliases[name]} {{ type discrete [ {len(own)} ] {{ {' '.join(map(str, range(len(own))))} }}; }}\n"
         for name, own in values.items()
     )
-    reader, names = BIFReader(string=declared + "".join(tables.values())), {v: k for k, v in aliases.items()}
+    reader, names = _Reader(string=declared + "".join(tables.values())), {v: k for k, v in aliases.items()}
     cpds = []
     for name, alias in aliases.items():
         axes = (*(names[parent] for parent in reader.variable_parents[alias]), name)
@@ -89,6 +98,8 @@ def _values(body: str) -> list[str]:
     if not (declared := _VALUES.fullmatch(body)):
         raise ModelError("expected `type discrete [ n ] { a, b, ... };`")
     values = _listed(declared[2])
+    if len(values) > MOST_VALUES:
+        raise TooLargeError(f"the limit is {MOST_VALUES:,} values")
     if not values or declared[1] != str(len(set(values))) or len(set(values)) < len(values):
         raise ModelError(f"it declares {declared[1][:20]} values, and lists {len(set(values))} different ones")
     return values

@@ -17,6 +17,7 @@ from ddn.network.factors import as_cpd
 from ddn.network.scope import checked_shape
 
 UTILITY_PREFIXES = {"utilities": "utility.", "final_utilities": "final."}
+SILENCE = "no_reading"
 AMOUNT = "u"  # before the number in a utility's value, since pyAgrum reads no decimal as a value
 
 Node = tuple[str, int]  # a name, and slice 0 or 1
@@ -42,7 +43,7 @@ def two_slice_cpds(model: Model, spell: Callable[[str, int], Any]) -> list[Any]:
     """A CPD for every node in both slices. `spell` names a node in a slice."""
     _check_plain(model)
     values: dict[str, Sequence[str]] = {
-        each.name: ["no_reading" if value == NO_READING else value for value in each.values]
+        each.name: [SILENCE if value == NO_READING else value for value in each.values]
         for each in (*model.states, *model.decisions, *model.sensors)
     }
     sensors = {sensor.name for sensor in model.sensors}
