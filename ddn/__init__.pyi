@@ -67,6 +67,7 @@ from .render.policy_diagram import draw_policy as draw_policy
 from .render.reason_plots import draw_reasons as draw_reasons
 from .render.report_page import report as report
 from .render.sure_plan_diagram import draw_sure_plan as draw_sure_plan
+from .render.trace_plot import draw_traces as draw_traces
 from .render.transition_diagram import draw_transitions as draw_transitions
 from .simulation.policy import Policy as Policy
 from .simulation.policy import Situation as Situation

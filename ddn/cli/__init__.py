@@ -4,19 +4,24 @@ from typing import Any
 
 import click
 
+from ddn.cli.bandit import bandit
 from ddn.cli.compare import compare
+from ddn.cli.convert import convert
 from ddn.cli.decide import decide
 from ddn.cli.diagnose import diagnose
 from ddn.cli.draw import draw
 from ddn.cli.explain import explain
 from ddn.cli.filter import filter_log
 from ddn.cli.forecast import forecast
+from ddn.cli.learn import learn
 from ddn.cli.models import check, networks
 from ddn.cli.plan import plan
+from ddn.cli.propose import propose
 from ddn.cli.report import report
 from ddn.cli.run import run
 from ddn.cli.sensitivity import sensitivity
 from ddn.cli.solve import solve
+from ddn.cli.uncertainty import uncertainty
 from ddn.cli.value_tests import value_tests
 from ddn.cli.worklist import worklist
 from ddn.errors import DDNError
@@ -52,10 +57,15 @@ class _Commands(click.Group):
         sensitivity,
         worklist,
         report,
+        propose,
+        learn,
+        uncertainty,
         solve,
         plan,
+        bandit,
         draw,
         check,
+        convert,
         networks,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

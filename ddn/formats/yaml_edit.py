@@ -28,8 +28,8 @@ def edited(text: str, document: Mapping[str, Any], notes: Mapping[Place, str]) -
             return None
         edits[spans[place]] = str(wanted)
     for place, note in notes.items():
-        if place in spans and (end := _LINE_END.search(text, spans[place][1])):
-            by_line.setdefault(end.start(), []).append(" ".join(note.split()))
+        if place in spans and (line_end := _LINE_END.search(text, spans[place][1])):
+            by_line.setdefault(line_end.start(), []).append(" ".join(note.split()))
     edits |= {(end, end): _NOTE + "; ".join(dict.fromkeys(each)) for end, each in by_line.items()}
     pieces, done = [], 0
     for (start, end), written in sorted(edits.items()):
@@ -45,7 +45,7 @@ def edited(text: str, document: Mapping[str, Any], notes: Mapping[Place, str]) -
 def _spans(text: str) -> dict[Place, tuple[int, int]]:
     """Where each scalar is written."""
 
-    def within(place: Place, node: yaml.Node) -> Iterator[tuple[Place, tuple[int, int]]]:
+    def within(place: Place, node: Any) -> Iterator[tuple[Place, tuple[int, int]]]:
         if isinstance(node, yaml.ScalarNode):
             yield place, (node.start_mark.index, node.end_mark.index)
             return

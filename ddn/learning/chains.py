@@ -207,7 +207,7 @@ class _Layout:
                 kept, cells = spans(table.row_starts[table_rows], widths)
                 case = _taken(case, kept) | {table.axes[-1]: table.outcomes[cells]}
             else:
-                cells = _stored(table, case)
+                cells = _stored(table, case).astype(np.intp)
                 case, cells = _taken(case, cells >= 0), cells[cells >= 0]
             case[f"{_CELL} {number}"] = self.slots[state.name if begins else next_name(state.name)][cells]
         targets = np.zeros(len(case[_OWNER]), np.int64)
@@ -240,7 +240,7 @@ class _Layout:
         """By row, where its regimes and its densities begin; -1 if it is blank."""
         assert sensor.gaussian
         numbers, table, width = self.log.numbers[sensor.name], sensor.gaussian.regimes, len(sensor.gaussian.means)
-        measures, is_read = np.full((len(self.log), 2), -1), ~np.isnan(numbers).all(axis=1)
+        measures, is_read = np.full((len(self.log), 2), -1), np.asarray(~np.isnan(numbers).all(axis=1))
         for rows, begins, case in self._sightings(part, table.parents, is_read, groups):
             regimes = table.outcomes[table.row_starts[np.broadcast_to(table.rows(case), case[_OWNER].shape)]]
             measures[rows, 0] = begins + self.regimes.add(regimes)
@@ -276,9 +276,8 @@ class _Layout:
         return numbers, len(firsts), case | {_OWNER: owners, _CELL: cells}
 
     def _column(self, axis: str, rows: Ints) -> Ints:
-        if axis in self.chosen:
-            return self.chosen[axis][rows]
-        return self.read[base_name(axis)][rows - (axis in self.states)]
+        column = self.chosen[axis] if axis in self.chosen else self.read[base_name(axis)]
+        return np.asarray(column[rows - (axis in self.states)])
 
     def _check(self, part: Part, added: int) -> None:
         if added + self.factor_starts.size + self.look_slots.size + self.regimes.size <= MOST_MOVES:

@@ -56,7 +56,7 @@ class _Rows:
         self.added = prior * start[self.slots]
 
     def totals(self, weights: Floats) -> Floats:
-        return np.bincount(self.owners, weights)[self.owners]
+        return np.asarray(np.bincount(self.owners, weights)[self.owners], np.float64)
 
 
 class Chances:
@@ -161,7 +161,11 @@ class Chances:
         """Each distribution, how many cases it had, and why that is little if it is."""
         for unknown in self.unknowns:
             seen = counts[unknown.slots]
-            cases, exceptions, usual = float(seen.sum()), float(seen.sum() - seen.max()), unknown.parts[seen.argmax()]
+            cases, exceptions, usual = (
+                float(seen.sum()),
+                float(seen.sum() - seen.max()),
+                unknown.parts[int(seen.argmax())],
+            )
             few = f"{exceptions:.1f} of its {cases:,.0f} cases were not {usual}" * (exceptions < _FEW_EXCEPTIONS)
             yield unknown, cases, too_few(cases) or few
 

@@ -82,14 +82,12 @@ class Fit(Records):
             if self.converged
             else f"It had not settled after {counted(self.iterations, 'iteration')}; allow more.",
         ]
-        if self._problem.model.hidden:
-            tried = (
-                f"the best of {len(self.climbs)} starts" if self.climbs[1:] else "the nearest to the model's numbers"
-            )
-            lines[-1] += f" With hidden states there may be a better fit; this is {tried}."
         if held:
             before, after = (significant(each / held.rows) for each in (held.start_log_likelihood, held.log_likelihood))
-            lines.append(f"On {counted(held.units, 'unit')} held out, a row's went from {before} to {after}.")
+            lines.insert(1, f"On {counted(held.units, 'unit')} held out, it went from {before} to {after} a row.")
+        if self._problem.model.hidden:
+            tried = f"the best of {len(self.climbs)} climbs" if self.climbs[1:] else "the peak nearest to the start"
+            lines.append(f"This is {tried}; with hidden states, a higher one may exist.")
         return lines
 
     def sample(

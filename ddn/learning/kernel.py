@@ -4,7 +4,7 @@ The forward pass holds a belief as logs while its cells span more than `SMALLEST
 hindsight, which need no such care.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,8 @@ _LOG_NEGLIGIBLE = -40.0  # beside one, in a float
 _NEGLIGIBLE_CHANCE = 1e-40
 _RESCALED_BELOW = 1e-15
 _SHORT = 7  # a loop up to a constant is unrolled, and skips the set-up that a vectorised one needs
+_unsigned: Any = np.uint32
+_signed: Any = np.int64  # numba makes a float of the two kinds mixed
 
 
 class Code(NamedTuple):
@@ -189,13 +191,13 @@ def _draw_back(code: Code, room: Room, given: Given, used: Used, row: int, at: i
     left = uniform if room.in_logs[at] else uniform * room.predicted[at, cell]
     for run in range(code.cases[case, 0], code.cases[case + 1, 0]):
         if left >= 0 and runs[run, 1] <= cell < runs[run, 1] + runs[run, 2]:
-            chance, each = room.beliefs[at, runs[run, 0]], np.int64(runs[run, 3]) + cell - np.int64(runs[run, 1])
+            chance, each = room.beliefs[at, runs[run, 0]], _signed(runs[run, 3]) + cell - _signed(runs[run, 1])
             if room.in_logs[at]:
                 chance = np.exp(chance + log_weights[each] - room.predicted[at, cell])
             else:
                 chance *= weights[each]
             if chance > 0:
-                picked, entry, left = np.int64(runs[run, 0]), each, left - chance
+                picked, entry, left = _signed(runs[run, 0]), each, left - chance
     used.entries[entry] += 1
     return picked
 
@@ -209,15 +211,15 @@ def _conclude(room: Room, at: int, size: int, uniform: float) -> tuple[float, in
     for cell in range(size):
         spare[1, cell] /= total
         if uniform >= 0 and spare[1, cell] > 0:
-            picked, uniform = np.int64(cell), uniform - spare[1, cell]
+            picked, uniform = _signed(cell), uniform - spare[1, cell]
     return np.log(total), picked
 
 
 def _forward(code: Code, room: Room, given: Given, first: int, last: int, picks: Ints) -> float:
     """Carry the first of the room's beliefs through some rows. Returns the log of all that it was divided by."""
     logs = 0.0
-    for row in range(np.uint32(first), np.uint32(last)):
-        at = np.uint32(row - first)
+    for row in range(_unsigned(first), _unsigned(last)):
+        at = _unsigned(row - first)
         _move(code, room, given, code.rows[row, 0], at)
         total = 0.0 if room.in_logs[at] else _weigh(code, room, given, row, at)
         if total != 1:
@@ -233,10 +235,10 @@ def _backward(code: Code, room: Room, given: Given, used: Used, start: int, firs
     """Count back through the rows that the room holds, of a sequence from `start`. Returns the cell drawn last."""
     rows, spare, is_drawn = code.rows, room.spare, len(given.uniforms) > 0
     for back in range(last - first):
-        row, at = np.uint32(last - 1 - back), np.uint32(last - 1 - back - first)
+        row, at = _unsigned(last - 1 - back), _unsigned(last - 1 - back - first)
         low, high = (
-            np.uint32(picked if is_drawn else 0),
-            np.uint32(picked + 1 if is_drawn else code.cases[rows[row, 0], 1]),
+            _unsigned(picked if is_drawn else 0),
+            _unsigned(picked + 1 if is_drawn else code.cases[rows[row, 0], 1]),
         )
         if is_drawn:
             spare[1, picked] = 1.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -74,17 +75,21 @@ class Normals:
     ) -> Ints:
         entries = list(scalars_in((*place, key), holder[key]))
         slots, kind = ledger.enter(source, entries, fixed)
-        parts = [f"{key} of {each}" for each in self._columns] if is_list(holder[key]) else [key]
+        parts = [f"{key}({each})" for each in self._columns] if is_list(holder[key]) else [key]
+        shown = slots
         if key == "covariance":
-            parts = [f"{part} and {other}" for part in parts for other in self._columns]
-        self._unknowns.append((Unknown(source.name, case, entries[-1][0], parts, slots), kind))
+            parts = [f"cov({a}, {b})" for a, b in combinations_with_replacement(self._columns, 2)]
+            shown = slots.reshape(len(self._columns), -1)[np.triu_indices(len(self._columns))]
+        self._unknowns.append((Unknown(source.name, case, entries[-1][0], parts, shown), kind))
         return slots
 
     def close(self, start: Floats, prior: float, follows: Bools, measured: Sequence[Measured]) -> None:
         """Set the prior: `prior` readings for each mean and spread. So that a wild guess does little harm, a mean's are
         as loose as the data lie about it, and a spread's no wider than the data."""
         self._prior = prior
-        self._learned = [kind is Kind.FREE or bool(follows[each.slots].any()) for each, kind in self._unknowns]
+        learned = [k for k, (each, kind) in enumerate(self._unknowns) if kind is Kind.FREE or follows[each.slots].any()]
+        ranks = {case: rank for rank, case in enumerate(dict.fromkeys(each.case for each, _ in self._unknowns))}
+        self._learned = sorted(learned, key=lambda number: ranks[self._unknowns[number][0].case])
         self.is_tied = bool(follows[self._means].any() or follows[self._spreads].any())
         own = [each for each in measured if each.sensor in self._variants]
         readings = np.concatenate([np.zeros((0, len(self._columns))), *(each.numbers for each in own)])
@@ -112,7 +117,7 @@ class Normals:
 
     @property
     def unknowns(self) -> list[Unknown]:
-        return [each for (each, _), is_learned in zip(self._unknowns, self._learned, strict=True) if is_learned]
+        return [self._unknowns[number][0] for number in self._learned]
 
     def _unpacked(self, numbers: Floats) -> tuple[Floats, Floats]:
         """The means about the centre, and a covariance for each spread."""
@@ -241,6 +246,4 @@ class Normals:
     def evidence(self, moments: Moments) -> Iterator[tuple[Unknown, float, str]]:
         by_regime = moments.counts.sum(axis=0)
         counts = [*by_regime.tolist(), *(by_regime @ self._members).tolist()]
-        for (unknown, _), cases, is_learned in zip(self._unknowns, counts, self._learned, strict=True):
-            if is_learned:
-                yield unknown, cases, too_few(cases)
+        return ((self._unknowns[number][0], counts[number], too_few(counts[number])) for number in self._learned)

@@ -1,5 +1,6 @@
 """Draws of a network's numbers given the logs, and what follows from them."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -55,18 +56,15 @@ class Posterior(Records):
         ]
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ holds them: one variable, `number`, along a dimension `name`."""
-        arviz, named = optional("arviz", "arviz"), self.draws
-        numbers = np.stack(list(named.values()), axis=-1)
-        posterior = optional("xarray", "arviz").Dataset(
-            {"number": (("chain", "draw", "name"), numbers)},
-            {"chain": range(len(numbers)), "draw": range(numbers.shape[1]), "name": list(named)},
-        )
-        return arviz.convert_to_inference_data(posterior)
+        """The draws as an xarray `Dataset`, which ArviZ's functions take: a variable for each number."""
+        named = {name: (("chain", "draw"), draws) for name, draws in self.draws.items()}
+        coordinates = dict(zip(("chain", "draw"), map(range, self._draws.shape), strict=False))
+        return optional("xarray", "arviz").Dataset(named, coordinates)
 
     def diagnostics(self) -> dict[str, tuple[float, float]]:
         """ArviZ's R-hat and bulk effective sample size, for each number that varies."""
-        arviz = optional("arviz", "arviz")
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it announces its next version
+            arviz = optional("arviz", "arviz")
         varying = {name: draws for name, draws in self.draws.items() if np.ptp(draws, axis=1).all()}
         return {name: (float(arviz.rhat(draws)), float(arviz.ess(draws))) for name, draws in varying.items()}
 
@@ -102,7 +100,7 @@ class Posterior(Records):
     def _some(self, count: int) -> Floats:
         check_whole_number("count", count, 1, MOST_DRAWS)
         draws = self._draws.reshape(-1, len(self._fitted))
-        return draws[np.unique(np.linspace(0, len(draws) - 1, count).astype(int))]
+        return draws.take(np.unique(np.linspace(0, len(draws) - 1, count).astype(int)), axis=0)
 
     def _watched(self, count: int, progress: Progress) -> Iterator[DynamicDecisionNetwork]:
         for number, network in enumerate(self.networks(count)):
@@ -111,7 +109,7 @@ class Posterior(Records):
 
     def __repr__(self) -> str:
         chains, draws, _ = self._draws.shape
-        return f"<Posterior: {counted(chains, 'chain')} of {counted(draws, 'draw')} of {counted(len(self.draws), 'number')}>"
+        return f"<Posterior: {counted(chains, 'chain')} of {counted(draws, 'draw')}>"
 
 
 def _tails(level: float) -> tuple[float, float]:

@@ -125,8 +125,9 @@ class Problem:
     def shaken(self, numbers: Floats, random: np.random.Generator, size: float) -> Floats:
         """Other numbers with the same zeros and ties. At a `size` of 1, chances change by a factor of about e."""
         statistics, numbers = self.statistics(numbers), numbers.copy()
-        for family in (self._chances, *self._normals):
-            family.shake(numbers, random, size)
+        self._chances.shake(numbers, random, size)
+        for normals in self._normals:
+            normals.shake(numbers, random, size)
         if self._parameters.unknowns:
             self._parameters.shake(numbers, partial(self._score, statistics), random, size)
         self._chances.derive(numbers)

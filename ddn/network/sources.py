@@ -162,4 +162,4 @@ def _named(word: str, number: int, rule: Mapping[str, Any]) -> str:
 
 
 def _case(condition: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={'/'.join(map(str, v)) if is_list(v) else v}" for name, v in condition.items())
+    return ", ".join(f"{name}={' or '.join(map(str, v)) if is_list(v) else v}" for name, v in condition.items())

@@ -10,34 +10,38 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ddn.analysis.forecasts.forecasting import Forecast
 from ddn.analysis.forecasts.predictions import Prediction
+from ddn.arrays import Floats
 from ddn.errors import DDNError
+from ddn.learning.across_draws import ForecastBands
 from ddn.render import style
 from ddn.render.labels import figure, plain
 from ddn.render.plot import Plot, literal
 from ddn.wording import exactness
 
 _MOST_LAYERS = 6
+_CHANCE = "chance that it has happened"
 
 
-def draw_forecast(forecast: Forecast) -> Plot:
-    """The chance that the event has come by each step, above the first predicted variable if it has few values."""
+def draw_forecast(forecast: Forecast | ForecastBands) -> Plot:
+    """The chance that the event has come by each step: with its credible band, if it is a posterior's forecast, and
+    otherwise above the first predicted variable, if that has few values."""
+    if isinstance(forecast, ForecastBands):
+        plot = Plot(6.4, 3.2)
+        entries = _curve(plot, forecast)
+        band = _band(plot.axes, np.array(forecast.low), np.array(forecast.high))
+        plot.legend([*entries, (band, f"{forecast.level:.0%} credible band")])
+        plot.label_axes("steps from now", _CHANCE)
+        plot.note(f"Under the default decisions; approximate, from {forecast.draws:,} draws of the model's numbers")
+        return plot
     if not isinstance(forecast, Forecast):
         raise DDNError("a forecast is drawn from what `forecast` returns")
     first = next(iter(forecast.predictions.values()), None)
     below = first if first and len(first.values) <= _MOST_LAYERS and len(first.steps) > 1 else None
     plot = Plot(6.4, 4.4 if below else 3.2)
-    axes, chances = plot.axes, np.array(forecast.probability_by_step)
-    steps = np.arange(len(chances))
-    (line,) = axes.plot(
-        steps, chances, color=style.ACCENT, linewidth=2, marker="o" * (len(steps) <= 25), markersize=3.5
-    )
-    entries: list[tuple[Artist, str]] = [(line, "\n".join(textwrap.wrap(plain(forecast.event), 24)))]
+    axes, chances, entries = plot.axes, np.array(forecast.probability_by_step), _curve(plot, forecast)
     if forecast.standard_errors:
         margins = 1.96 * np.array(forecast.standard_errors)
-        band = axes.fill_between(
-            steps, chances - margins, chances + margins, color=style.ACCENT, alpha=0.2, linewidth=0
-        )
-        entries.append((band, "95% interval"))
+        entries.append((_band(axes, chances - margins, chances + margins), "95% interval"))
     for level, step in forecast.quantiles.items():
         if level in (0.1, 0.5, 0.9) and step and step <= forecast.steps:
             axes.plot([step, step], [0, chances[step]], color=style.MUTED, linewidth=0.7, linestyle=":")
@@ -47,16 +51,28 @@ def draw_forecast(forecast: Forecast) -> Plot:
     if forecast.mean_steps and forecast.mean_steps <= forecast.steps:
         (mean,) = axes.plot(forecast.mean_steps, 0, "^", color=style.INK, markersize=6, clip_on=False, zorder=3)
         entries.append((mean, f"mean: {figure(forecast.mean_steps, 3)} steps"))
-    axes.set(xlim=(0, max(forecast.steps, 1)), ylim=(0, 1.02 if chances[-1] > 0.2 or not chances[-1] else None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(axis="y", color=style.FAINT, linewidth=0.5)
-    plot.label_axes("" if below else "steps from now", "chance that it has happened")
+    plot.label_axes("" if below else "steps from now", _CHANCE)
     plot.legend(entries)
     plot.note(f"Under {plain(forecast.policy)}; {exactness(forecast.exact)}")
     if below:
         _stack(plot, plot.add_panel_below((5, 2)), below)
     return plot
+
+
+def _curve(plot: Plot, forecast: Forecast | ForecastBands) -> list[tuple[Artist, str]]:
+    axes, chances = plot.axes, forecast.probability_by_step
+    (line,) = axes.plot(chances, color=style.ACCENT, linewidth=2, marker="o" * (len(chances) <= 25), markersize=3.5)
+    axes.set(xlim=(0, max(len(chances) - 1, 1)))
+    axes.set_ylim(0, 1.02 if chances[-1] > 0.2 or not chances[-1] else None)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color=style.FAINT, linewidth=0.5)
+    return [(line, "\n".join(textwrap.wrap(plain(forecast.event), 24)))]
+
+
+def _band(axes: Axes, low: Floats, high: Floats) -> Artist:
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1.02 * high.max()))
+    return axes.fill_between(range(len(low)), low, high, color=style.ACCENT, alpha=0.2, linewidth=0)
 
 
 def _stack(plot: Plot, axes: Axes, prediction: Prediction) -> None:

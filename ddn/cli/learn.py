@@ -1,0 +1,129 @@
+"""ddn learn"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ddn
+from ddn.cli.inputs import Command, check_output, json_option, log_options, logs_in, seed_option, takes_model
+from ddn.cli.output import absent_columns, note_absent, print_json, print_some, print_table, progress, say
+from ddn.errors import DDNError
+from ddn.wording import counted, significant
+
+if TYPE_CHECKING:
+    from ddn.learning.fit import Fit
+
+MOST_LINES, _MOST_NUMBERS = 40, 6
+
+
+def fitting_options(command: Command) -> Command:
+    """Adds the LOG... argument and the options of `ddn.learn`."""
+    for add in (
+        log_options,
+        seed_option(),
+        click.option("--tolerance", type=float, default=1e-4, show_default=True, help="Stop at a gain below this."),
+        click.option("--iterations", type=click.IntRange(0), default=1000, show_default=True, help="Stop after these."),
+        click.option("--restarts", type=click.IntRange(0), help="Climb again from shaken numbers, and keep the best."),
+        click.option(
+            "--prior",
+            type=float,
+            default=1.0,
+            show_default=True,
+            help="How many cases the model's own numbers are worth, in each rule or row.",
+        ),
+        click.option(
+            "--fix",
+            "fixed",
+            multiple=True,
+            metavar="NAME",
+            help="Leave alone a variable, a table such as bearing.next, a component or a parameter. Repeatable.",
+        ),
+        click.argument("logs", nargs=-1, required=True, metavar="LOG..."),
+    ):
+        command = add(command)
+    return command
+
+
+def logs_of(network: ddn.DynamicDecisionNetwork, names: tuple[str, ...]) -> list[ddn.Log]:
+    if len(set(names)) < len(names):
+        raise DDNError("a log is named twice, so its rows would count double; name each once")
+    return [log for name in names for log in logs_in(network, name, None)]
+
+
+@click.command(short_help="Fit a model's numbers to logs.")
+@takes_model
+@fitting_options
+@click.option("-o", "--output", metavar="FILE", help="Write the fitted model here.")
+@click.option("--held-out", metavar="SHARE_OR_LOG", help="Score on another log, or first on this share of the units.")
+@json_option
+def learn(
+    network: ddn.DynamicDecisionNetwork,
+    logs: tuple[str, ...],
+    output: str | None,
+    held_out: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Fit the probabilities and numeric sensors of MODEL to the units in each LOG, starting from its own numbers.
+
+    Zeros stay zero, and what is written once (a rule, a component, a parameter) is learned once.
+    """
+    check_output(output, *logs, held_out)
+    if output and not output.lower().endswith((".yaml", ".yml", ".json")):
+        raise DDNError(f"cannot write {output}: a fitted model's name ends in .yaml or .json")
+    units, scored = logs_of(network, logs), None
+    if held_out is not None:
+        is_share = held_out.replace(".", "", 1).isdecimal()
+        scored = float(held_out) if is_share else logs_of(network, (held_out,))
+    with progress("learning") as show:
+        fit = ddn.learn(network, units, held_out=scored, progress=show, **options)
+    if output:
+        fit.save(output, like=click.get_current_context().params["model"])
+    if as_json:
+        print_json(fit_as_json(fit) | {"numbers": fit.records(), "output": output} | absent_columns(units[0]))
+        return
+    headline, *details = fit.summary()
+    say(headline, bold=True)
+    for line in details:
+        say(line)
+    say()
+    _print_numbers(fit.records())
+    if fit.thin:
+        say()
+        say("The logs say little about:")
+        print_some([f"{name}: {why}" for name, why in fit.thin.items()], "other")
+    say()
+    note_absent(units[0])
+    say(f"Wrote {output}." if output else "Nothing was written; -o FILE saves the fitted model.")
+
+
+def fit_as_json(fit: Fit) -> dict[str, Any]:
+    names = ("log_likelihood", "start_log_likelihood", "iterations", "converged", "history", "climbs", "thin")
+    held_out = fit.held_out and {key: None if each == -math.inf else each for key, each in asdict(fit.held_out).items()}
+    return {name: getattr(fit, name) for name in names} | {"held_out": held_out}
+
+
+def _print_numbers(records: list[dict[str, Any]]) -> None:
+    def numbers(group: list[dict[str, Any]], key: str) -> str:
+        shown = (f"{each['number']} {significant(each[key], 3)}".strip() for each in group[:_MOST_NUMBERS])
+        return ", ".join(shown) + ", ..." * (len(group) > _MOST_NUMBERS)
+
+    groups = [list(group) for _, group in groupby(records, lambda each: (each["table"], each["case"]))]
+    rows = [
+        [
+            first["table"],
+            first["case"],
+            "" if first["cases"] is None else f"{first['cases']:,.0f}",
+            numbers(group, "fitted"),
+        ]
+        for group in groups[:MOST_LINES]
+        for first in group[:1]
+    ]
+    print_table(["table", "where", "cases", "fitted"], rows, right=[2])
+    if groups[MOST_LINES:]:
+        say(f"and {counted(len(groups) - MOST_LINES, 'other')}, which --json lists")
