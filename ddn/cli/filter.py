@@ -57,8 +57,8 @@ def filter_log(
 ) -> None:
     """Show the belief about MODEL's state after each row of LOG.
 
-    LOG is a CSV file with a column for each decision, sensor and observed variable. A row is one step: the
-    decisions taken, then what was read after them, unless --order says otherwise.
+    LOG is a CSV, xlsx or JSON lines file with a column for each decision, sensor and observed variable. A row is one
+    step: the decisions taken, then what was read after them, unless --order says otherwise.
     """
     from ddn.inference.engine import silent
 

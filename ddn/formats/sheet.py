@@ -14,6 +14,7 @@ from ddn.errors import EvidenceError
 from ddn.model.variables import NO_READING
 
 BLANKS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", NO_READING])
+NINES = str.maketrans("012345678", "9" * 9)  # leaves the shape of a date or a number
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A comma before exactly three digits may be a thousands mark, so it is not guessed at.
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*|,([0-9]{1,2}|[0-9]{4,}))?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")

@@ -167,6 +167,7 @@ def test_json_lines_may_leave_keys_out(tmp_path):
         ("a.jsonl", b'{"drip": "\\ud800"}', "line 1: not valid JSON lines"),
         ("a.jsonl", b'{"a":' * 100_000, "nests too deeply"),
         ("a.jsonl", b'{"load": "low", "sensors": {"drip": "wet"}}', "no column drip, but there is 'sensors.drip'"),
+        ("a.jsonl", b'{"a":' * 20 + b"1" + b"}" * 20, "nests too deeply"),
         ("a.json", b'[{"drip": "wet"}]', "not an object"),
         ("a.csv", "drip,note\nwet,très\n".encode("cp1252"), "line 2: this is not UTF-8 text; save the file as UTF-8"),
         ("a.csv", "drip\nwet\n".encode("utf-16"), "not UTF-8"),

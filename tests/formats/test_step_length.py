@@ -76,6 +76,7 @@ def test_an_open_order_of_day_and_month_must_be_stated():
         (["2027-01-04", "2027-01-06"], "7d", "two rows fall in one step"),
         (["2027-01-04", None, "2027-01-18"], "7d", "line 2: date: it is blank"),
         (["2027-01-04", "2027-02-30"], "7d", "line 2: date: '2027-02-30' is not a date"),
+        (["2027-01-04", "2027-01-11 10 00"], "7d", "is not a date like the others"),
         (["13/01/2027", "01/14/2027"], "1d", "is not a date like the others"),
         (["2027-01-04", "2927-01-04"], "1d", "a gap of 328,717 steps. A gap may add 100,000"),
         (np.arange(60) * 100_000, 1, "all gaps 5,000,000"),

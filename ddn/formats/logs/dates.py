@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ddn.arrays import Floats
+from ddn.formats.sheet import NINES
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_ORDERS = ("day-first", "month-first", "year-first")
 DAY = 86_400
@@ -20,6 +21,7 @@ _CLOCK = re.compile(
     re.ASCII,
 )
 _BEFORE_CLOCK = re.compile(r"(?<=\d)t(?=\d)|,? +(?=\d\d?(?::| ?[ap]\.?m))")
+_ISO_SHAPE = re.compile(r"(9999-99-99([T ]99(:99(:99)?)?)?)?")
 _YEAR = re.compile(r"(19|20)\d\d")
 _EPOCH = date(1970, 1, 1).toordinal()
 _LONGEST = 60
@@ -66,9 +68,8 @@ def clock_in(text: str) -> tuple[float, float]:
 
 def _iso(texts: Sequence[str]) -> Floats | None:
     """The quick way, for a long column of 2027-01-31 06:00."""
-    joined = "".join(texts)
-    is_plain = set(map(len, texts)) <= {0, 10, 13, 16, 19} and re.fullmatch(r"[-0-9T: ]*", joined)
-    if is_plain and joined.count("-") == 2 * (len(texts) - texts.count("")):
+    shapes = "|".join(texts).translate(NINES).split("|")
+    if len(shapes) == len(texts) and all(map(_ISO_SHAPE.fullmatch, set(shapes))):
         with suppress(ValueError):
             return np.asarray((np.array(texts, "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     return None

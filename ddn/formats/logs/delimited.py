@@ -20,7 +20,7 @@ _LINE_BREAK = re.compile(r"\r\n?|\n")
 def read_delimited(path: PathLike, wanted: Sequence[str] | None, progress: Progress) -> Sheet:
     text = read_text(path)
     separator, found = _layout(path, text[:_CHARACTERS_SAMPLED], wanted)
-    grid.check_size(str(path), max(text.count("\n"), text.count("\r")), found.width)
+    height = max(text.count("\n"), text.count("\r"))
     # A StringIO would take four bytes for each character.
     size, stream = len(text), io.BytesIO(text.encode())
     del text
@@ -41,6 +41,7 @@ def read_delimited(path: PathLike, wanted: Sequence[str] | None, progress: Progr
 
     try:
         header = next(reader)
+        grid.check_size(str(path), height, len(header))
         return grid.sheet_of_rows(str(path), header, chunks(), separator)
     except csv.Error as error:
         raise EvidenceError(

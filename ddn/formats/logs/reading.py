@@ -26,7 +26,7 @@ from ddn.formats.logs.row_order import (
 )
 from ddn.formats.logs.row_times import LogWarning, Rows, StepLength, check_times, steps_missed
 from ddn.formats.logs.sources import Source, read_sheet
-from ddn.formats.sheet import Column, Sheet, folded, number_in
+from ddn.formats.sheet import NINES, Column, Sheet, folded, number_in
 from ddn.inference.belief import BLANK
 from ddn.inference.engine import Progress, silent
 from ddn.inference.log import START, Log
@@ -34,7 +34,6 @@ from ddn.model.factored import Compilable, Model
 from ddn.model.variables import STEP
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
-_NINES = str.maketrans("012345678", "9" * 9)
 
 
 def read_log(network: Compilable, path: Source, **settings: Any) -> Log:
@@ -231,7 +230,7 @@ class _Reading:
             return
         fits, shape_of = [], cache(lambda text: re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", text)))
         for column in columns:
-            shapes = [shape_of(text.translate(_NINES)) for text in column.texts]
+            shapes = [shape_of(text.translate(NINES)) for text in column.texts]
             usual = {
                 shapes[code] for code in np.flatnonzero(np.bincount(column.codes[has_content & ~is_start])).tolist()
             }

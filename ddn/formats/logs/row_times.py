@@ -236,8 +236,9 @@ def _numbered(rows: Rows, heading: str, column: Column, is_strict: bool) -> _Tim
 
 
 def _dated(rows: Rows, labels: Mapping[str, Column], date_order: str | None) -> Iterator[_Timeline]:
-    for heading, column in labels.items():
-        sample = _sample(column)
+    every = list(rows.sheet.columns.values())
+    for place, (heading, column) in enumerate(rows.sheet.columns.items()):
+        sample = _sample(column) if heading in labels else []
         # Few write a two-digit year first, and those who do use dashes.
         orders = [date_order] if date_order else DATE_ORDERS if "-" in "".join(sample) else [DAY_FIRST, MONTH_FIRST]
         if not sample or np.isnan(next(iter(dates_in(sample).values())).local).mean() > 0.5:
@@ -246,18 +247,13 @@ def _dated(rows: Rows, labels: Mapping[str, Column], date_order: str | None) -> 
             way: Dates(*(column.by_row(each, float)[rows.order] for each in dates))
             for way, dates in dates_in(column.texts, orders).items()
         }
-        clocks = [column for column in _beside(rows.sheet, heading) if _is_clock(column)]
+        clocks = list(filter(_is_clock, every[max(place - 1, 0) : place + 2]))
         if len(clocks) == 1 and ":" not in "".join(sample):
             times, offsets = clocks[0].by_row([*map(clock_in, clocks[0].texts)], float)[rows.order].T
             ways = {way: Dates(each.local + times, each.local + times - offsets) for way, each in ways.items()}
             yield _Timeline(heading, [column, *clocks], rows, ways)
         else:
             yield _Timeline(heading, [column], rows, ways)
-
-
-def _beside(sheet: Sheet, heading: str) -> list[Column]:
-    place = list(sheet.columns).index(heading)
-    return list(sheet.columns.values())[max(place - 1, 0) : place + 2]
 
 
 def _is_clock(column: Column) -> bool:

@@ -18,6 +18,7 @@ from ddn.formats.logs import grid
 from ddn.formats.sheet import Column, Sheet
 
 FRAME = "the data frame"
+_LONGEST_PATH, _DEEPEST = 500, 10  # of the keys that lead to a value in JSON
 _MIDNIGHT = " 00:00:00"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?")
 
@@ -72,11 +73,12 @@ def _column(cells: Any) -> Column:
 
 def read_json_lines(path: PathLike) -> Sheet:
     """One object a line. A key that a line lacks is blank there."""
-    records, lines = _records(path, read_text(path).encode()), list[int]()
+    content = read_text(path).encode()
+    records, height, lines = _records(path, content), content.count(b"\n"), list[int]()
     columns: dict[str, list[str]] = {}
     while chunk := list(islice(records, grid.CHUNK_ROWS)):
         names = dict.fromkeys(chain(columns, *(record for _, record in chunk)))
-        grid.check_size(str(path), len(lines) + len(chunk), len(names))
+        grid.check_size(str(path), max(height, len(lines)), len(names))
         for name in names:
             if name not in columns:
                 columns[name] = [""] * len(lines)
@@ -112,6 +114,10 @@ def _flat(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
         return record
     record = {}
     for name, value in pairs:
+        if type(value) is dict and any(
+            len(name) + len(key) > _LONGEST_PATH or key.count(".") > _DEEPEST for key in value
+        ):
+            raise RecursionError
         inner = [(f"{name}.{key}", each) for key, each in value.items()] if type(value) is dict else [(name, value)]
         for key, each in inner:
             if key in record:
