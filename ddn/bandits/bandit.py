@@ -27,6 +27,11 @@ def checked_number(what: str, number: Any, least: float, most: float, error: typ
     return float(number)
 
 
+def check_count(name: str, number: object, least: int, most: int) -> None:
+    """A whole number that is not optional."""
+    check_whole_number(name, "None" if number is None else number, least, most)
+
+
 def checked_pair(what: str, pair: Any) -> tuple[Any, Any]:
     try:
         first, second = pair
@@ -122,10 +127,12 @@ class Bandit:
         """
         from ddn.network.network import DynamicDecisionNetwork
 
-        check_whole_number("levels", levels, 2, 100)
+        check_count("levels", levels, 2, 100)
         qualities, chances = self._quadrature(levels)
-        digits = next(n for n in range(3, 19) if n == 18 or len({f"{each:.{n}g}" for each in qualities}) == levels)
-        named = {f"{quality:.{digits}g}": quality for quality in qualities}
+        for digits in range(3, 18):  # the fewest that tell the levels apart
+            named = {np.format_float_positional(each, digits, fractional=False, trim="-"): each for each in qualities}
+            if len(named) == levels:
+                break
         network = DynamicDecisionNetwork("bandit", discount=discount, horizon=horizon, description=f"{self}.")
         network.add_decision(DECISION, self.arms)
         for arm in self.arms:

@@ -8,11 +8,10 @@ import numpy as np
 
 from ddn.arrays import Floats, Ints, standard_error
 from ddn.bandits import rules
-from ddn.bandits.bandit import Bandit
+from ddn.bandits.bandit import Bandit, check_count
 from ddn.bandits.gittins import MOST_TABLE_PULLS
 from ddn.bandits.players import Sampler, SamplingPlayer, posteriors_after, seeded
 from ddn.bandits.strategies import STRATEGIES, Runs, prepared, rule_for
-from ddn.checks import check_whole_number
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.records import Records
 
@@ -89,8 +88,8 @@ def compare(
     """
     if not isinstance(bandit, Bandit):
         raise DDNError("strategies are compared on a Bandit, such as Bandit([0.3, 0.5])")
-    check_whole_number("runs", runs, 2, MOST_RUNS)
-    check_whole_number("pulls", pulls, 1, 10**7)
+    check_count("runs", runs, 2, MOST_RUNS)
+    check_count("pulls", pulls, 1, 10**7)
     if runs * pulls * len(bandit.arms) > MOST_WORK:
         raise TooLargeError(f"runs x pulls x arms is at most {MOST_WORK:,}; ask for fewer runs or pulls")
     if strategies is None:

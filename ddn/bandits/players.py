@@ -7,11 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.bandits.bandit import DECISION, LARGEST, REWARD, Bandit, arm_names, checked_number, checked_pair
+from ddn.bandits.bandit import DECISION, LARGEST, REWARD, Bandit, arm_names, check_count, checked_number, checked_pair
 from ddn.bandits.gittins import MOST_TABLE_PULLS
 from ddn.bandits.rules import posterior
 from ddn.bandits.strategies import Runs, prepared, rule_for
-from ddn.checks import check_whole_number
 from ddn.errors import DDNError, EvidenceError
 from ddn.inference.belief import places_in
 from ddn.model.factored import Model
@@ -23,7 +22,7 @@ Sampler: TypeAlias = Callable[[Mapping[str, Floats], np.random.Generator], Mappi
 
 
 def seeded(seed: int, *stream: int) -> np.random.Generator:
-    check_whole_number("seed", seed, 0, 2**64)
+    check_count("seed", seed, 0, 2**64)
     return np.random.default_rng([*stream, seed])
 
 

@@ -119,10 +119,12 @@ def _choose(rule: Rule, tally: Tally, done: int, random: Generator) -> None:
     _take_highest(spare if all_new else scores, tally, all_new)
     if rule.kind == EPSILON_GREEDY and rule.setting > 0:
         # The gaps between runs that explore are geometric, which spares a draw for each of the others.
-        explorer = random.geometric(rule.setting) - 1
-        while 0 <= explorer < runs:
+        rate = -math.log1p(-rule.setting) if rule.setting < 1 else math.inf
+        place = random.standard_exponential() / rate
+        while place < runs:
+            explorer = int(place)
             chosen[explorer], rivals[explorer] = int(random.random() * arms), math.inf
-            explorer += random.geometric(rule.setting)
+            place = explorer + 1 + random.standard_exponential() / rate
 
 
 def _learn(rule: Rule, tally: Tally, rewards: Floats) -> None:

@@ -179,6 +179,7 @@ COINS, DIALS = Bandit(["a", "b"]), Bandit({"a": -1, "b": 1}, sd=1)
         (lambda: Player(DIALS, "gittins"), "needs Bernoulli arms"),
         (lambda: Bandit([0.5, 1.5]), "mean of arm '2'"),
         (lambda: Bandit(["a", "a"]), "two arms are called 'a'"),
+        (lambda: Player(COINS, seed=None), "`seed` is a whole number"),
         (lambda: Bandit(1), "at least two"),
         (lambda: Bandit(10**12), "at most 10,000 arms"),
         (lambda: Bandit(2, sd=1), "need a `prior`"),
