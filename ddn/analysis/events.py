@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ddn.analysis.conditions import listed_values, stated_pairs
-from ddn.arrays import Bools, Ints
-from ddn.errors import DDNError, located, unknown
+from ddn.analysis.gauges import Gauge, gauge, gauges_for
+from ddn.arrays import Bools, Floats, Ints
+from ddn.errors import DDNError, listed, located, unknown
+from ddn.inference.belief import BLANK
 from ddn.model.factored import Count, Model, Sensor, State
 from ddn.model.table import Assignment
 from ddn.model.variables import NEXT, Variable
@@ -19,12 +21,16 @@ EventLike: TypeAlias = str | Mapping[str, object] | Iterable[str]
 
 
 class Quantities:
-    """What can be forecast, by name: state variables, counts of them, sensors and the ending."""
+    """What can be forecast, by name: state variables, counts of them, sensors and the ending. A Gaussian sensor
+    goes by its columns."""
 
     def __init__(self, model: Model) -> None:
         self.model, states = model, {state.name for state in model.states}
         counts = [each for each in model.counts if each.axes <= states and not each.name.startswith(NEXT)]
-        self.by_name: dict[str, Variable] = {each.name: each for each in (*model.states, *counts, *model.emitters)}
+        self.by_name: dict[str, Variable] = {each.name: each for each in (*model.states, *counts)}
+        for sensor in model.emitters:
+            gauges = {column: gauge(model, column) for column in sensor.gaussian.columns} if sensor.gaussian else None
+            self.by_name |= gauges or {sensor.name: sensor}
 
     def named(self, name: str) -> list[Variable]:
         """One variable; or, for a name such as `pump.health`, that of every copy."""
@@ -32,13 +38,17 @@ class Quantities:
             return [self.by_name[name]]
         if copies := [each for each in self.by_name.values() if self.model.generic(each.name) == name]:
             return copies
+        if name in self.model.gaussians:
+            raise DDNError(f"{name} is a group; name one of its columns: {listed(self.model.gaussians[name].columns)}")
         known = dict.fromkeys([*map(self.model.generic, self.by_name), *self.by_name])
         raise DDNError(unknown("state variable, count or sensor", name, known))
 
 
-def true_case(model: Model, states: Ints, readings: Ints) -> dict[str, Ints]:
-    """Simulated (episodes, states) and (episodes, readables), by name."""
-    case = dict(zip((each.name for each in model.readables), readings.T, strict=True))
+def true_case(model: Model, states: Ints, readings: Ints, numbers: Mapping[str, Floats] = {}) -> dict[str, Any]:
+    """Simulated (episodes, states), (episodes, readables) and Gaussian sensors' numbers, by name."""
+    case: dict[str, Any] = dict(zip((each.name for each in model.readables), readings.T, strict=True))
+    for column, (sensor, place) in model.number_columns.items():
+        case[column] = numbers[sensor][:, place] if sensor in numbers else np.full(len(states), np.nan)
     return case | dict(zip((each.name for each in model.states), states.T, strict=True))
 
 
@@ -47,7 +57,10 @@ def positions_of(model: Model, variable: Variable, case: Assignment) -> Ints:
         return variable.total(case)
     if model.ending and variable is model.ending:
         return model.ending.now.outcomes[model.ending.now.rows(case)]
-    return np.asarray(case[variable.name])
+    held = np.asarray(case[variable.name])
+    if isinstance(variable, Gauge) and held.dtype.kind == "f":
+        return np.where(np.isnan(held), BLANK, np.searchsorted(variable.cuts, held, side="right"))
+    return held
 
 
 def is_sensor(model: Model, variable: Variable) -> bool:
@@ -78,14 +91,17 @@ class Event:
     @classmethod
     def of(cls, model: Model, stated: EventLike, what: str = "an event") -> "Event":
         """From `"name=value"`, several of those, or `{name: value}`. A value may be a list (`worn,failed` in
-        text), and for a count a range such as `..47`."""
+        text), and for a count or a number a range such as `..47`."""
         quantities, conditions = Quantities(model), []
         for name, value in stated_pairs(stated, what):
             variables = quantities.named(name)
             with located(f"the {what.split()[-1]}"):
                 parts = listed_values(variables[0], value)
-                values = tuple(dict.fromkeys(each for part in parts for each in _values(variables[0], part)))
-            conditions.append(Condition(name, tuple(variables), values, f"{name}={','.join(parts)}"))
+                if isinstance(variables[0], Gauge):
+                    variables[:], values = gauges_for(model, [each.name for each in variables], parts)
+                else:
+                    values = list(dict.fromkeys(each for part in parts for each in _values(variables[0], part)))
+            conditions.append(Condition(name, tuple(variables), tuple(values), f"{name}={','.join(parts)}"))
         if not conditions:
             raise DDNError(f"{what} needs at least one VARIABLE=VALUE")
         return cls(model, tuple(conditions))

@@ -22,7 +22,7 @@ class FirstTimes:
     def see(self, moment: Moment) -> Bools | None:
         if not moment.elapsed and self.event.needs_a_reading:
             return None
-        holds = self.event.holds(true_case(self.event.model, moment.states, moment.readings))
+        holds = self.event.holds(true_case(self.event.model, moment.states, moment.readings, moment.numbers))
         self.times[moment.rows[holds]] = moment.elapsed
         return holds
 
@@ -37,7 +37,7 @@ class Onsets:
         self.event, self.counts = event, np.zeros(episodes, np.int64)
 
     def see(self, moment: Moment) -> None:
-        holds = self.event.occurrences(true_case(self.event.model, moment.states, moment.readings))
+        holds = self.event.occurrences(true_case(self.event.model, moment.states, moment.readings, moment.numbers))
         if moment.elapsed:
             self.counts[moment.rows] += (holds & ~self._held[:, moment.rows]).sum(axis=0)
             self._held[:, moment.rows] = holds
@@ -61,7 +61,7 @@ class Tallies:
         self.tallies: list[Ints] = [np.zeros((steps + 1, each.size), np.int64) for each in variables]
 
     def see(self, moment: Moment) -> Bools | None:
-        model, case = self.model, true_case(self.model, moment.states, moment.readings)
+        model, case = self.model, true_case(self.model, moment.states, moment.readings, moment.numbers)
         for variable, tally in zip(self.variables, self.tallies, strict=True):
             positions = positions_of(model, variable, case) % variable.size
             tally[moment.elapsed] = np.bincount(positions, minlength=variable.size)

@@ -168,3 +168,5 @@ def _print_surprises(result: Diagnosis) -> None:
     ]
     if rows:
         print_table(["when", "reading", "probability beforehand"], rows)
+    if any(each.variable in result.smoothed.log.numbers for each in result.surprises):
+        say("For numbers, it is the probability of a reading as far from its mean, or further.")

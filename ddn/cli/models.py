@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,11 @@ import ddn
 from ddn.cli.inputs import json_option, takes_model
 from ddn.cli.output import number, print_json, print_table, say
 from ddn.errors import DDNError, listed, unknown
+from ddn.wording import counted
+
+if TYPE_CHECKING:
+    from ddn.model.factored import Model
+    from ddn.model.variables import Variable
 
 
 @click.command(short_help="Check a model, and sum it up.")
@@ -35,6 +41,7 @@ def check(network: ddn.DynamicDecisionNetwork, as_json: bool) -> None:
             | {"components": {name: len(copies) for name, copies in model.components.items()}}
             | {"counts": {count.name: count.size - 1 for count in counts}}
             | {role: {each.name: list(each.stated_values) for each in group} for role, group in roles.items()}
+            | _numeric_facts(model)
             | {"utilities": utilities, "endings": endings, "parameters": network.parameters}
         )
         return
@@ -45,7 +52,7 @@ def check(network: ddn.DynamicDecisionNetwork, as_json: bool) -> None:
     if model.decisions and model.discount == 1 and model.horizon is None and not endings:
         say("Utilities would add up for ever, so planning needs a `discount` below 1, or a `horizon`.")
     say()
-    nodes = [(each.name, role, listed(each.stated_values, 8)) for role, group in roles.items() for each in group]
+    nodes = [(each.name, role, _values_in_words(model, each)) for role, group in roles.items() for each in group]
     nodes += [(count.name, "count", f"0 to {count.size - 1:,}") for count in counts]
     nodes += [(name, "utility", "") for name in utilities]
     copies = Counter((model.generic(name), role, values) for name, role, values in nodes)
@@ -53,6 +60,23 @@ def check(network: ddn.DynamicDecisionNetwork, as_json: bool) -> None:
     rows += [[name, "ending", ""] for name in endings]
     rows += [[name, "parameter", number(value)] for name, value in network.parameters.items()]
     print_table(["name", "role", "values"], rows)
+
+
+def _numeric_facts(model: Model) -> dict[str, Any]:
+    """Under `sensor`, a Gaussian one has its bins."""
+    facts = {"gaussian": {name: each.columns for name, each in model.gaussians.items()}, "thresholds": model.thresholds}
+    return {key: each for key, each in facts.items() if each}
+
+
+def _values_in_words(model: Model, variable: Variable) -> str:
+    if variable.name in model.gaussians:
+        columns = [model.origin(column)[1] for column in model.columns_of(variable)]
+        numbers = "a number" if columns == [model.origin(variable.name)[1]] else f"numbers: {listed(columns, 8)}"
+        is_pooled = any(variable.name in (each.name, *each.pooled) for each in model.sensors if each.pooled)
+        bins = "pool it with others" if is_pooled else f"use {counted(len(variable.stated_values), 'bin')}"
+        return f"{numbers} (Gaussian; planners {bins})"
+    thresholds = listed(map(number, model.thresholds.get(variable.name, ())), 7)
+    return listed(variable.stated_values, 8) + f" (or a number, cut at {thresholds})" * bool(thresholds)
 
 
 @click.command(short_help="List the bundled networks, or print one.")

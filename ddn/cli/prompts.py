@@ -16,6 +16,7 @@ from ddn.errors import DDNError, listed, unknown
 from ddn.wording import exactness, rounded
 
 if TYPE_CHECKING:
+    from ddn.model.factored import Model
     from ddn.model.variables import Variable
 
 _MOST_QUESTIONS = 8
@@ -79,7 +80,7 @@ def _ask_start(agent: ddn.LiveAgent) -> None:
     if asked:
         say()
         say("What was read before the first decision?")
-        if (readings := _ask(asked, {}, "readings")) and click.confirm("  Save?", default=True):
+        if (readings := _ask(model, asked, {}, "readings")) and click.confirm("  Save?", default=True):
             agent.observe(readings)
         elif readings:
             raise DDNError("enter the readings again")
@@ -88,9 +89,9 @@ def _ask_start(agent: ddn.LiveAgent) -> None:
 def _ask_step(agent: ddn.LiveAgent, advised: Mapping[str, str]) -> None:
     say()
     say(f"Step {agent.step + 1}. What was done, and what was read after it?")
-    action = _ask(agent.model.decisions, advised, "changes to the advice")
+    action = _ask(agent.model, agent.model.decisions, advised, "changes to the advice")
     predicted = agent.filter.predict(agent.belief, action)
-    readings = _ask(_in_doubt(agent, predicted, action, agent.model.readables), {}, "readings")
+    readings = _ask(agent.model, _in_doubt(agent, predicted, action, agent.model.readables), {}, "readings")
     if not click.confirm("  Save?", default=True):
         raise DDNError("enter the step again")
     agent.update(action, readings)
@@ -100,22 +101,33 @@ def _in_doubt(
     agent: ddn.LiveAgent, belief: ddn.Belief, action: Mapping[str, str] | None, variables: Sequence[Variable]
 ) -> list[Variable]:
     """There is no need to ask about a sensor that is silent, or a variable that can have only one value."""
+    from ddn.model.variables import NO_READING
+
     if len(variables) > _MOST_QUESTIONS:
         return list(variables)
     chances = agent.filter.possible_readings(belief, action)
-    return [each for each in variables if sum(chance > 0 for chance in chances[each.name].values()) > 1]
+    possible = {each.name: {value for value, p in chances[each.name].items() if p} for each in variables}
+    # Even one bin holds many numbers.
+    numeric = {name for name in possible.keys() & agent.model.gaussians if NO_READING not in possible[name]}
+    return [each for each in variables if len(possible[each.name]) > 1 or each.name in numeric]
 
 
-def _ask(variables: Sequence[Variable], usual: Mapping[str, str], topic: str) -> dict[str, str]:
+def _ask(model: Model, variables: Sequence[Variable], usual: Mapping[str, str], topic: str) -> dict[str, str]:
     """A question for each variable, or if they are many, one for all."""
+    from ddn.model.variables import Variable
+
     answers = dict(usual)
+    variables = [Variable(name, each.values) for each in variables for name in model.columns_of(each)]
     if len(variables) > _MOST_QUESTIONS:
-        example = f"*.{variables[-1].name.rpartition('.')[2]}={variables[-1].values[0]}"
+        value = "1.5" if variables[-1].name in model.number_columns else variables[-1].values[0]
+        example = f"*.{variables[-1].name.rpartition('.')[2]}={value}"
         question = f"{topic}, as NAME=VALUE ..., such as {example} [none]"
-        return answers | _prompt(question, partial(_pairs, variables))
+        return answers | _prompt(question, partial(_pairs, model, variables))
     for variable in variables:
-        question = f"{variable.name} ({listed(variable.stated_values, 8)}) [{usual.get(variable.name, 'blank')}]"
-        answers |= _prompt(question, partial(_pair, variable))
+        choices = listed(variable.stated_values, 8) + ", or a number" * (variable.name in model.thresholds)
+        choices = "a number" if variable.name in model.number_columns else choices
+        question = f"{variable.name} ({choices}) [{usual.get(variable.name, 'blank')}]"
+        answers |= _prompt(question, partial(_pair, model, variable))
     return answers
 
 
@@ -128,7 +140,7 @@ def _prompt(question: str, meaning: Callable[[str], dict[str, str]]) -> dict[str
     return {}
 
 
-def _pairs(variables: Sequence[Variable], text: str) -> dict[str, str]:
+def _pairs(model: Model, variables: Sequence[Variable], text: str) -> dict[str, str]:
     """A later pair overrides an earlier one, so `*` can set the usual value first."""
     try:
         words = shlex.split(text)
@@ -141,11 +153,16 @@ def _pairs(variables: Sequence[Variable], text: str) -> dict[str, str]:
         if not matches:
             raise DDNError(unknown("name", pattern, (each.name for each in variables)))
         for each in matches:
-            answers |= _pair(each, value)
+            answers |= _pair(model, each, value)
     return answers
 
 
-def _pair(variable: Variable, text: str) -> dict[str, str]:
+def _pair(model: Model, variable: Variable, text: str) -> dict[str, str]:
+    from ddn.inference.log import one_row
+    from ddn.model.variables import as_number
+
+    if variable.name in model.number_columns or (variable.name in model.thresholds and as_number(text) is not None):
+        return one_row(model, model.start_options, {variable.name: text}).read(0)
     values = variable.stated_values
     matches = [text] if text in values else [each for each in values if each.casefold().startswith(text.casefold())]
     if len(matches) != 1:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import ddn
 from ddn.cli.output import belief_columns, number, print_table, say
 from ddn.errors import listed
+from ddn.wording import significant
 
 if TYPE_CHECKING:
     from ddn.model.factored import Model
@@ -28,11 +29,12 @@ def print_trace(episode: Episode) -> None:
     hidden = _folded(model, model.hidden)
     believed = [name for name, copies in hidden.items() if len(copies) == 1][:_MOST_COLUMNS_OF_A_KIND]
     beliefs = belief_columns(ddn.Filter(model).run(log), believed) if believed else {}
+    discrete = [each for each in model.sensors if not each.gaussian]
     kinds = [
         {name: [_jobs(copies, each) for each in actions] for name, copies in _folded(model, model.decisions).items()},
         {name: ["" if total < 0 else str(total) for total in totals] for name, totals in episode.counts.items()},
         {f"true {heading}": cells for heading, cells in _tallies(hidden, states).items()},
-        _tallies(_folded(model, [*model.observed, *model.sensors]), readings),
+        _tallies(_folded(model, [*model.observed, *discrete]), readings) | _numbers(log),
         {f"belief: {heading}": cells for heading, cells in beliefs.items()},
     ]
     columns = [("step", ["start", *map(str, rows[1:])])]
@@ -52,6 +54,17 @@ def _folded(model: Model, variables: Sequence[Variable]) -> dict[str, list[Varia
         many = len(model.components.get(model.origin(each.name)[0], ())) > _MOST_COPIES_APART
         columns.setdefault(model.generic(each.name) if many else each.name, []).append(each)
     return columns
+
+
+def _numbers(log: ddn.Log) -> dict[str, list[str]]:
+    """A Gaussian sensor's number, or the range of its copies' numbers."""
+    from ddn.model.variables import Variable
+
+    cells, rows = {}, [log.measured(row) for row in range(len(log))]
+    for name, copies in _folded(log.model, [Variable(column, ()) for column in log.model.number_columns]).items():
+        read = ([row[each.name] for each in copies if each.name in row] for row in rows)
+        cells[name] = [" to ".join(map(significant, sorted({min(each), max(each)}))) if each else "" for each in read]
+    return cells
 
 
 def _jobs(copies: Sequence[Variable], action: dict[str, str]) -> str:

@@ -31,7 +31,7 @@ class Journal:
     def __init__(self, model: Model, path: PathLike) -> None:
         self.model, self.path, self.notes = model, Path(path), list[str]()
         self._file = self.path.resolve()
-        self._names = [each.name for each in (*model.decisions, *model.readables)]
+        self._names = [name for each in (*model.decisions, *model.readables) for name in model.columns_of(each)]
         self._stamp = f"{' '.join(model.name.split())} {model.fingerprint[:_DIGEST_LENGTH]}"
         if not self._file.parent.is_dir():
             raise DDNError(f"cannot write {path}: its folder does not exist")

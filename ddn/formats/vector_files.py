@@ -38,7 +38,7 @@ def check_has_vectors(model: Model, path: PathLike, method: str, horizon: int | 
         return
     if method == "auto":
         method = by_best_method(model, lambda: "flat", lambda: "decomposition", lambda: "tree_search")
-    if method in ("decomposition", "tree_search"):
+    if method.startswith(("decomposition", "tree_search")):
         raise DDNError(f"cannot write {path}: a policy by {method} has no alpha vectors; use .npz, or another method")
     if earlier(horizon, model.horizon) != model.horizon and (model.horizon or len(model.phase_starts) > 1):
         raise DDNError(f"cannot write {path}: the format cannot say that the policy stops at step {horizon}; use .npz")

@@ -352,8 +352,7 @@ class Filter:
         if column == count:
             raise EvidenceError(f"the likelihoods for {listed(row.likelihoods)} rule out every state that is possible")
         variable = self.model.readables[column]
-        read, gaussian = row.read(0), self.model.gaussians.get(variable.name)
-        names = (variable.name, *(gaussian.columns if gaussian else ()))
+        read, names = row.read(0), (variable.name, *self.model.columns_of(variable))
         reading = listed(f"{name}={read[name]}" for name in dict.fromkeys(names) if name in read)
         options = dict(zip(self.model.defaults, row.actions[0].tolist(), strict=True))
         if isinstance(variable, Sensor) and variable.is_silent(options):

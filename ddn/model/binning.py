@@ -1,27 +1,70 @@
 """The bins in which planners see a Gaussian sensor: as few as keep nearly all that it tells about its regime."""
 
-from itertools import pairwise
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
 
 import numpy as np
 from scipy import special
 
 from ddn.arrays import Floats
-from ddn.model.gaussian import log_densities
+from ddn.errors import TooLargeError, listed
+from ddn.model.factored import Sensor
+from ddn.model.gaussian import Gaussian, log_densities
+from ddn.model.table import MOST_CELLS, Table
+from ddn.model.variables import NO_READING
+from ddn.wording import significant
 
 MOST_BINS = 16
-_MOST_COMBINATIONS = 128
+MOST_REGIMES = 5000
+_MOST_APART = 4  # more sensors than this would have only two bins each
+_MOST_COMBINATIONS = 81
 _SHARE_KEPT = 0.98  # of the mutual information between the reading and a regime drawn evenly
 _CANDIDATE_CUTS = 200
 _POINTS = 8192
-_MOST_CELLS = 500_000
+_SAMPLE_CELLS = 500_000
 _ROUNDS = 6
+_MOST_COLUMNS_NAMED = 3
 # No number is impossible, so no bin is.
 _LEAST_CHANCE = 1e-12
 
 
-def bins_each(sensors: int) -> int:
-    """The most bins for each of some sensors, whose readings planners combine."""
-    return int(np.clip(_MOST_COMBINATIONS ** (1 / max(sensors, 1)), 2, MOST_BINS))
+def with_bins(sensors: Sequence[Sensor]) -> list[Sensor]:
+    """The sensors, with the Gaussian ones' `values` and `reading` filled in. Planners list every combination of bins,
+    so of many sensors, those with the same parents are pooled: the first has bins for them all."""
+    gaussians = {each.name: each.gaussian for each in sensors if each.gaussian}
+    pools: dict[object, dict[str, Gaussian]] = {}
+    for name, each in gaussians.items():
+        likeness = (each.regimes.parents, (each.regimes.outcomes == len(each.means)).tobytes())
+        pools.setdefault(likeness if len(gaussians) > _MOST_APART else name, {})[name] = each
+    most = int(np.clip(_MOST_COMBINATIONS ** (1 / max(len(pools), 1)) + 1e-9, 2, MOST_BINS))
+    done = {sensor.name: sensor for pool in pools.values() for sensor in _pool_with_bins(pool, most)}
+    return [done.get(each.name, each) for each in sensors]
+
+
+def _pool_with_bins(pool: Mapping[str, Gaussian], most: int) -> Iterator[Sensor]:
+    (first, leader), *others = pool.items()
+    reads = leader.regimes.outcomes < len(leader.means)
+    by_case = np.column_stack([each.regimes.outcomes[reads] for each in pool.values()])
+    joint, cases = np.unique(by_case, axis=0, return_inverse=True)
+    means = np.hstack([each.means[regimes] for each, regimes in zip(pool.values(), joint.T, strict=True)])
+    if max(means.size * means.shape[1], len(reads) * most) > MOST_CELLS or len(joint) > MOST_REGIMES:
+        raise TooLargeError(f"the bins of {listed(pool)} need too large a table; use fewer parents, rules or columns")
+    covariances, start = np.zeros((*means.shape, means.shape[1])), 0
+    for each, regimes in zip(pool.values(), joint.T, strict=True):
+        block = slice(start, start := start + len(each.columns))
+        covariances[:, block, block] = each.covariances[regimes]
+
+    def sensor(name: str, values: tuple[str, ...], chances: Floats) -> Sensor:
+        regimes = pool[name].regimes
+        values += (NO_READING,) * (regimes.shape[-1] > len(pool[name].means))
+        table = np.zeros((len(reads), len(values)))
+        table[reads, : chances.shape[1]], table[~reads, -1] = chances, 1
+        reading = Table.from_dense(regimes.axes, table.reshape(*regimes.shape[:-1], -1))
+        return Sensor(name, values, reading, gaussian=pool[name], pooled=tuple(dict(others)) * (name == first))
+
+    values, chances = binned(means, covariances, most)
+    yield sensor(first, values, chances[cases.ravel()])
+    yield from (sensor(name, interval_names([]), np.ones((1, 1))) for name, _ in others)
 
 
 def binned(means: Floats, covariances: Floats, most: int) -> tuple[tuple[str, ...], Floats]:
@@ -29,8 +72,7 @@ def binned(means: Floats, covariances: Floats, most: int) -> tuple[tuple[str, ..
     if means.shape[1] == 1:
         names, chances = _intervals(means, np.sqrt(covariances[:, 0]), most)
     else:
-        chances = _patterns(means, covariances, most)
-        names = tuple(f"pattern {number + 1}" for number in range(chances.shape[1]))
+        names, chances = _patterns(means, covariances, most)
     chances = np.maximum(chances, _LEAST_CHANCE)
     return names, chances / chances.sum(axis=1, keepdims=True)
 
@@ -42,7 +84,10 @@ def _information(chances: Floats) -> Floats:
 
 def _intervals(means: Floats, deviations: Floats, most: int) -> tuple[tuple[str, ...], Floats]:
     """The best cuts among many candidates, by dynamic programming. The probabilities are exact."""
-    candidates = np.unique(means + deviations * np.linspace(-4, 4, 65))
+    decimals = np.ceil(-np.log10(deviations[:, 0] / 8)).astype(int).tolist()
+    spreads = (means + deviations * np.linspace(-4, 4, 65))[:: 1 + len(means) // _CANDIDATE_CUTS].tolist()
+    pairs = zip(spreads, decimals[:: 1 + len(means) // _CANDIDATE_CUTS], strict=True)
+    candidates = np.unique([round(cut, places) for spread, places in pairs for cut in spread])
     candidates = candidates[:: 1 + len(candidates) // _CANDIDATE_CUTS]
     edges = np.concatenate([[-np.inf], candidates, [np.inf]])
     below = special.ndtr((edges - means) / deviations)
@@ -59,22 +104,41 @@ def _intervals(means: Floats, deviations: Floats, most: int) -> tuple[tuple[str,
     chosen = [len(edges) - 1]
     for before in reversed(previous):
         chosen.insert(0, int(before[chosen[0]]))
-    return _interval_names(edges[chosen[:-1]]), np.diff(below[:, [0, *chosen]])
+    return interval_names(edges[chosen[:-1]].tolist()), np.diff(below[:, [0, *chosen]])
 
 
-def _interval_names(cuts: Floats) -> tuple[str, ...]:
-    if not len(cuts):
+def interval_names(cuts: Sequence[float]) -> tuple[str, ...]:
+    if not cuts:
         return ("any number",)
-    digits = next(digits for digits in range(4, 18) if len({f"{cut:.{digits}g}" for cut in cuts}) == len(cuts))
-    shown = [f"{cut:.{digits}g}" for cut in cuts]
+    shown = [np.format_float_positional(cut + 0.0, trim="-") if 1e-6 < abs(cut) < 1e15 else f"{cut:g}" for cut in cuts]
+    shown = shown if len(set(shown)) == len(cuts) else list(map(repr, cuts))
     return (f"under {shown[0]}", *(f"{low} to {high}" for low, high in pairwise(shown)), f"{shown[-1]} or more")
 
 
-def _patterns(means: Floats, covariances: Floats, most: int) -> Floats:
+def joined_intervals(values: Sequence[str], chosen: Collection[str]) -> list[str]:
+    """Some of a lone sensor's bins, with neighbours named as one."""
+    cuts, names = [float(value.partition(" ")[0]) for value in values[1:]], []
+    for is_chosen, run in groupby(range(len(values)), lambda position: values[position] in chosen):
+        first, last = (positions := list(run))[0], positions[-1]
+        if is_chosen:
+            names.append(interval_names(cuts[first - 1 : first] + cuts[last : last + 1])[first > 0])
+    return names
+
+
+def _pattern_names(centres: Floats) -> tuple[str, ...]:
+    """By the mean reading in each, where that is short and tells them apart."""
+    for digits in (2, 3, 4, 5) if centres.shape[1] <= _MOST_COLUMNS_NAMED else ():
+        names = tuple(f"near ({', '.join(significant(each, digits) for each in centre)})" for centre in centres)
+        if len(set(names)) == len(names):
+            return names
+    return tuple(f"pattern {number + 1}" for number in range(len(centres)))
+
+
+def _patterns(means: Floats, covariances: Floats, most: int) -> tuple[tuple[str, ...], Floats]:
     """Readings that say much the same about the regime share a bin: k-means on their posteriors, in relative
     entropy. The probabilities are sums over a fixed sample, in which each point counts for every regime."""
     regimes, columns = means.shape
-    pairs = max(min(_POINTS, _MOST_CELLS // regimes) // (2 * regimes), 1)
+    pairs = max(min(_POINTS, _SAMPLE_CELLS // regimes) // (2 * regimes), 1)
     strata = np.tile((np.arange(pairs) + 0.5) / (2 * pairs), (regimes, columns, 1))
     random = np.random.default_rng(0)
     normals = special.ndtri(random.permuted(strata, axis=2)) * random.choice([-1, 1], strata.shape)
@@ -83,6 +147,7 @@ def _patterns(means: Floats, covariances: Floats, most: int) -> Floats:
     posteriors = special.softmax(log_densities(means, covariances, points), axis=1)
     entropies = special.entr(posteriors).sum(axis=1)
     sums, members = posteriors.sum(axis=0, keepdims=True), np.zeros(len(points), np.intp)
+    belongs = np.ones((1, len(points)))
 
     def losses(sums: Floats) -> Floats:
         """(points, bins): what is lost by taking a bin's posterior for a point's."""
@@ -100,10 +165,12 @@ def _patterns(means: Floats, covariances: Floats, most: int) -> Floats:
         for _ in range(_ROUNDS):
             direction = spread.T @ np.sign(spread @ direction)
         members[np.flatnonzero(worst)[spread @ direction > 0]] = len(sums)
-        for _ in range(_ROUNDS if posteriors.size <= _MOST_CELLS else 1):
-            sums = (np.flatnonzero(np.bincount(members))[:, None] == members).astype(float) @ posteriors
+        for _ in range(_ROUNDS if posteriors.size <= _SAMPLE_CELLS else 1):
+            belongs = (np.flatnonzero(np.bincount(members))[:, None] == members).astype(float)
+            sums = belongs @ posteriors
             by_bin = losses(sums)
             members = by_bin.argmin(axis=1)
         lost = by_bin.min(axis=1)
-    chances = (sums / sums.sum(axis=0)).T
-    return np.asarray(chances[:, np.argsort(np.arange(regimes) @ chances / chances.sum(axis=0), kind="stable")])
+    order = np.argsort(sums @ np.arange(regimes) / sums.sum(axis=1), kind="stable")
+    centres = belongs @ points / belongs.sum(axis=1, keepdims=True)
+    return _pattern_names(centres[order]), (sums[order] / sums.sum(axis=0)).T

@@ -42,6 +42,7 @@ class Sensor(Variable):
 
     reading: Table
     gaussian: Gaussian | None = field(default=None, kw_only=True)
+    pooled: tuple[str, ...] = field(default=(), kw_only=True)  # other sensors whose numbers its bins also stand for
 
     @property
     def sometimes_silent(self) -> bool:
@@ -148,9 +149,13 @@ class Model:
         """For each column of a Gaussian sensor, the sensor and the column's place in it."""
         return {column: (name, k) for name, each in self.gaussians.items() for k, column in enumerate(each.columns)}
 
+    def columns_of(self, variable: Variable) -> tuple[str, ...]:
+        """Its headings in a log."""
+        return self.gaussians[variable.name].columns if variable.name in self.gaussians else (variable.name,)
+
     def labels_of(self, variable: Variable) -> list[str]:
         """Its values; or a Gaussian sensor's columns, since its bins follow from its numbers."""
-        return list(self.gaussians[variable.name].columns if variable.name in self.gaussians else variable.values)
+        return list(self.columns_of(variable) if variable.name in self.gaussians else variable.values)
 
     @cached_property
     def emitters(self) -> tuple[Sensor, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ddn.errors import ModelError, unknown
+from ddn.model.binning import with_bins
 from ddn.model.factored import Count, Ending, Model, Sensor, State
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, NOT_ENDED, STEP, Variable, next_name
@@ -15,7 +16,7 @@ from ddn.network.components import Variant, copies_of
 from ddn.network.expressions import LAST_STEP, evaluate, is_literal
 from ddn.network.layout import check_layout, is_gaussian, parameter_values
 from ddn.network.names import Names, check_name
-from ddn.network.numeric import copy_of_gaussian, gaussian_sensor, thresholds_in
+from ddn.network.numeric import copy_of_sensor, gaussian_sensor, thresholds_in
 from ddn.network.plain import as_flag, as_map, as_text, fields, is_list, within
 from ddn.network.scope import Condition, Scope, matches
 from ddn.network.statements import probability_table, steps_in, utility_table
@@ -51,9 +52,7 @@ class _Nodes:
             State(prefix + each.name, each.values, each.observed, copied(each.initial), copied(each.transition))
             for each in own.states
         ]
-        for each in own.sensors:
-            gaussian = copy_of_gaussian(each.gaussian, prefix, axes)
-            self.sensors.append(Sensor(prefix + each.name, each.values, copied(each.reading), gaussian=gaussian))
+        self.sensors += [copy_of_sensor(each, prefix, copied(each.reading)) for each in own.sensors]
         self.thresholds |= {prefix + name: each for name, each in own.thresholds.items()}
         self.forbidden += map(copied, own.forbidden)
         for tables, added in ((self.utilities, own.utilities), (self.final_utilities, own.final_utilities)):
@@ -228,7 +227,7 @@ class _Compiler:
         scopes = self._scopes(variant)
         return _Nodes(
             [_state(variant, name, scopes) for name in variant.section("state")],
-            [_sensor(variant, name, scopes) for name in variant.section("sensors")],
+            with_bins([_sensor(variant, name, scopes) for name in variant.section("sensors")]),
             _utilities(variant, "utilities", scopes),
             _utilities(variant, "final_utilities", scopes),
             list(_forbidden(variant, scopes)),

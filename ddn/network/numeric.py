@@ -6,29 +6,27 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ddn.arrays import Floats
 from ddn.errors import ModelError, TooLargeError, listed
-from ddn.model.binning import binned, bins_each
+from ddn.model.binning import MOST_REGIMES
 from ddn.model.factored import Sensor
 from ddn.model.gaussian import Gaussian
 from ddn.model.table import MOST_CELLS, Table
-from ddn.model.variables import NO_READING, Numbered, Variable, as_number, bin_of
+from ddn.model.variables import Numbered, Variable, as_number, bin_of
 from ddn.network.components import Variant
-from ddn.network.layout import is_gaussian
 from ddn.network.plain import as_list, as_text, fields, is_list, within
-from ddn.network.scope import Condition, Scope, checked_shape
+from ddn.network.scope import Condition, Scope
 from ddn.network.statements import _rules, probability_table
 
 MOST_COLUMNS = 500
-MOST_REGIMES = 5000
 # Squares of numbers beyond these, in standard deviations, would not fit a float.
 _LEAST_SD, _LARGEST = 1e-50, 1e50
 _SPREADS = ("sd", "covariance")
 
 
 def gaussian_sensor(variant: Variant, name: str, scope: Scope, when: Condition | None) -> Sensor:
+    """Its regimes stand in for its bins, which depend on the other sensors."""
     node, stated = variant.section("sensors")[name], variant.table("sensors", name, "reading")
     with variant.within("sensors", name, label=name):
         columns = _columns(name, node)
@@ -50,21 +48,16 @@ def gaussian_sensor(variant: Variant, name: str, scope: Scope, when: Condition |
         normals = _rules(stated, "rule", normal, scope)[1] if has_rules else [normal(stated)]
         numbered = [{**rule, "then": number} for number, rule in enumerate(stated)] if has_rules else 0
         regimes = probability_table(numbered, Variable(variant.prefix + name, Numbered(len(normals))), scope, when)
-        means, covariances = map(np.array, zip(*normals, strict=True))
-        most = bins_each(sum(map(is_gaussian, variant.section("sensors").values())))
-        values, chances = binned(means, covariances, most)
-        if when is not None:
-            values, chances = (*values, NO_READING), sparse.block_diag([chances, [[1.0]]]).toarray()
-        checked_shape([scope.axes[axis] for axis in regimes.parents], len(values))
-    reading = Table.from_dense(regimes.axes, chances[regimes.outcomes].reshape(*regimes.shape[:-1], -1))
-    return Sensor(name, values, reading, gaussian=Gaussian(columns, regimes, means, covariances))
+    means, covariances = map(np.array, zip(*normals, strict=True))
+    return Sensor(name, Numbered(regimes.shape[-1]), regimes, gaussian=Gaussian(columns, regimes, means, covariances))
 
 
-def copy_of_gaussian(gaussian: Gaussian | None, prefix: str, axes: Mapping[str, str]) -> Gaussian | None:
-    if gaussian is None:
-        return None
-    columns = tuple(prefix + column for column in gaussian.columns)
-    return replace(gaussian, columns=columns, regimes=gaussian.regimes.renamed(axes))
+def copy_of_sensor(sensor: Sensor, prefix: str, reading: Table) -> Sensor:
+    if gaussian := sensor.gaussian:
+        regimes = gaussian.regimes.renamed(dict(zip(gaussian.regimes.axes, reading.axes, strict=True)))
+        gaussian = replace(gaussian, columns=tuple(prefix + column for column in gaussian.columns), regimes=regimes)
+    pooled = tuple(prefix + name for name in sensor.pooled)
+    return Sensor(prefix + sensor.name, sensor.values, reading, gaussian=gaussian, pooled=pooled)
 
 
 def _columns(name: str, node: Mapping[str, Any]) -> tuple[str, ...]:

@@ -1,11 +1,15 @@
 """What to do next, why, and what would follow."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ddn.errors import TooLargeError
+from ddn.errors import TooLargeError, listed
+from ddn.model.factored import Model
 from ddn.model.variables import label
+from ddn.planning.binned import in_few_words
 from ddn.wording import exactness, without_caveat
+
+_MOST_BINNED_CASES = 6
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,22 @@ class Contingency:
 
     def __str__(self) -> str:
         condition = ", ".join(f"{name}={' or '.join(values)}" for name, values in self.readings.items())
-        outcome = "the problem ends" if self.action is None else label(self.action)
+        outcome = self._outcome
         return f"if {condition} ({self.probability:.0%}): {outcome}" if condition else f"whatever is read: {outcome}"
+
+    @property
+    def _outcome(self) -> str:
+        return "the problem ends" if self.action is None else label(self.action)
+
+
+@dataclass(frozen=True)
+class Prospect(Contingency):
+    """A next action's whole chance, where the combinations of bins that lead to it are too many to read."""
+
+    depends_on: list[str]
+
+    def __str__(self) -> str:
+        return f"{self._outcome} ({100 * self.probability:.3g}%), depending on {listed(self.depends_on, 6)}"
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,7 @@ class Advice:
     method: str
     exact: bool
     _project: Callable[[int, int | None], Plan] = field(repr=False, compare=False)
+    _model: Model | None = field(default=None, repr=False, compare=False)  # for naming its sensors' bins
 
     @property
     def action(self) -> dict[str, str]:
@@ -89,9 +108,21 @@ class Advice:
     def contingencies(self) -> list[Contingency]:
         """The next decision by what is read; empty if there is none, or if the readings are too many to list."""
         try:
-            return self.plan().contingencies()
+            found, model = self.plan().contingencies(), self._model
         except TooLargeError:
             return []
+        named = list(dict.fromkeys(name for each in found for name in each.readings))
+        if model is None or model.gaussians.keys().isdisjoint(named):
+            return found
+        pooled = [name for sensor in model.sensors if sensor.name in named for name in sensor.pooled]
+        if len(found) <= _MOST_BINNED_CASES and not pooled:
+            return [replace(each, readings=in_few_words(model, each.readings)) for each in found]
+        actions = {repr(each.action): each.action for each in found}.values()
+        chances = [sum(each.probability for each in found if each.action == action) for action in actions]
+        prospects = (
+            Prospect({}, chance, action, named + pooled) for chance, action in zip(chances, actions, strict=True)
+        )
+        return sorted(prospects, key=lambda each: -each.probability)
 
     def __repr__(self) -> str:
         kind = exactness(self.exact)

@@ -13,12 +13,14 @@ from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.planning.advice import Advice
+from ddn.planning.binned import on_bins, rests_on_bins
 from ddn.planning.mdp.solve import solve_mdp
 from ddn.planning.planner import FlatPlanner
 from ddn.planning.policies import VectorPlanner, VectorPolicy, expected
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
 from ddn.planning.pomdp.lookahead import ExactLookahead
 from ddn.planning.pomdp.point_based import PointBasedSolver
+from ddn.planning.pomdp.simple_bounds import qmdp_vectors
 from ddn.planning.pomdp.upper_bound import load_kernel
 from ddn.planning.pomdp.vectors import VectorSet
 from ddn.simulation.policy import Situation
@@ -38,7 +40,7 @@ class HorizonPlanner:
         if not isinstance(horizon, int | np.integer) or horizon < 1:
             raise DDNError(f"the horizon is a whole number of decisions from 1, not {horizon!r}")
         self.model, self.horizon = network.compile(), int(horizon)
-        self.method = f"lookahead over {counted(horizon, 'decision')}"
+        self.method = on_bins(f"lookahead over {counted(horizon, 'decision')}", self.model, self.horizon)
         self._latest: tuple[object, _ActionValues] | None = None
 
     def choose(self, situation: Situation) -> Ints:
@@ -64,13 +66,14 @@ class HorizonPlanner:
 class _Window(FlatPlanner):
     """The steps from `first` to `end`, as a problem of their own."""
 
-    method, exact = "exact lookahead", True
     values: _ActionValues
 
     def __init__(self, model: Model, first: int, end: int) -> None:
         super().__init__(model, end)
         assert self.end is not None
         self._first, self._length = first, self.end - first
+        self.exact = not rests_on_bins(model, self._length)
+        self.method = "exact lookahead" if self.exact else on_bins("lookahead", model)
 
     def solve(self) -> _ActionValues:
         if not self.model.hidden:
@@ -90,6 +93,13 @@ class _Window(FlatPlanner):
     def action_values(self, states: Ints, beliefs: Floats, step: int) -> Floats:
         return self.values(states, beliefs, step - self._first)
 
+    def action_bounds(self, states: Ints, belief: Floats, step: int) -> tuple[Floats, Floats | None]:
+        values, uppers = super().action_bounds(states, belief, step)
+        if uppers is None:
+            seen = solve_mdp(self.mdp.from_step(self._first), horizon=self._length).action_values(step - self._first)
+            uppers = np.maximum(expected(belief[None], seen[states].T)[0], values)
+        return values, uppers
+
 
 class SearchPlanner(VectorPlanner):
     """Searches from each belief that it is asked about, where the bounds differ most, and keeps all it learns.
@@ -97,20 +107,23 @@ class SearchPlanner(VectorPlanner):
     The search lasts a fixed amount of work, so that answers repeat, unless `time` gives seconds a decision.
     """
 
-    method = "point-based search"
     learns, batched = True, False
 
     def __init__(self, network: Compilable, time: float | None = None) -> None:
         check_seconds(time)
         model = network.compile()
         super().__init__(model, BeliefSpace(flatten_to_pomdp(model)))
-        self.time = time
+        self.time, self.method = time, on_bins("point-based search", model)
         if time:
             load_kernel()
 
     @cached_property
     def solver(self) -> PointBasedSolver:
         return PointBasedSolver(self.space)
+
+    @cached_property
+    def _if_seen(self) -> list[Floats]:
+        return qmdp_vectors(self.space)
 
     def prepare(self, time: float) -> None:
         """Spend some seconds on the beliefs that follow from the start, before the first decision is asked for."""
@@ -140,6 +153,9 @@ class SearchPlanner(VectorPlanner):
     def action_bounds(self, states: Ints, belief: Floats, step: int) -> tuple[Floats, Floats | None]:
         root = self._search(states, belief, step)
         values = self.action_values(states, belief[None], step)[0]
+        if rests_on_bins(self.model):
+            seen = self._if_seen[root.place.layer][:, states]
+            return values, np.maximum(expected(belief[None], seen)[0], values)
         uppers = np.full_like(values, -np.inf)
         uppers[self.space.branching(root.place).actions] = self.solver.tree.action_bounds(root.place, root.belief)
         return values, np.maximum(uppers, values)

@@ -89,7 +89,7 @@ class FlatPlanner(ABC):
             return self._plan(flat, step, best, float(values[best]), depth, width, [MOST_PLAN_NODES])
 
         met = uppers is not None and np.allclose(uppers[ranked], values[ranked], rtol=1e-9, atol=1e-12)
-        return Advice(alternatives, self.method, bool(met), project)
+        return Advice(alternatives, self.method, bool(met), project, self.model)
 
     def check_step(self, step: int) -> None:
         check_step(self.model, self.end, step)

@@ -155,7 +155,9 @@ class VectorPolicy(VectorPlanner):
             own_states, own_beliefs = states[inside], beliefs[rows][:, inside]
             place, located = self.space.locate(own_states, own_beliefs, step)
             stored, branching = self._stored_at(place), self.space.branching(place)
-            if place.region == region and stored and stored.count * branching.width > _DEAR_LOOKAHEAD:
+            # After numbers no two episodes share a belief, and so none shares the work.
+            dear = 0 if self.model.gaussians else _DEAR_LOOKAHEAD
+            if place.region == region and stored and stored.count * branching.width > dear:
                 actions[rows] = stored.actions[stored.best(located, self._effort)]
             if (undecided := ~np.isin(actions[rows], branching.actions)).any():
                 actions[rows[undecided]] = super().quick_actions(own_states, own_beliefs[undecided], step)

@@ -14,6 +14,7 @@ from ddn.model.flatten import flatten_to_pomdp
 from ddn.model.horizons import ALREADY_ENDED
 from ddn.model.variables import ENDING
 from ddn.planning.advice import Branch, Plan
+from ddn.planning.binned import in_few_words
 from ddn.planning.probing import Probe
 
 # Two beliefs share a node if they lead to the same actions along this many of the likeliest continuations.
@@ -183,7 +184,9 @@ class _Walk:
             stand_ins.append(Branch(self.pomdp.percepts.assignment(percept), chance, Plan({"to": repr(target)}, 0.0)))
         cases = Plan({}, 0.0, stand_ins).contingencies()
         return [
-            Arc(source, targets[case.action["to"]], case.readings, case.probability) for case in cases if case.action
+            Arc(source, targets[case.action["to"]], in_few_words(self.probe.model, case.readings), case.probability)
+            for case in cases
+            if case.action
         ]
 
     def _node(self, point: _Point) -> Node:

@@ -11,6 +11,7 @@ from ddn.errors import TooLargeError
 from ddn.model.factored import Model
 from ddn.model.flatten import MOST_ENTRIES
 from ddn.model.variables import amount
+from ddn.planning.binned import rests_on_bins
 from ddn.planning.decomposition.structure import structure_of
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ FLAT_POMDP_SIZE = 10_000
 FLAT_MDP_SIZE = 2_000_000
 # Actions often share a matrix, so flattening can succeed after visiting more entries than it may keep.
 _MOST_VISITED = 4 * MOST_ENTRIES
+_MOST_BINS = 2000  # joint bins of Gaussian sensors; with more, a flat solver's search hardly starts
 _MOST_LISTED_ACTIONS = 1000  # flattening visits the forbidden ones too
 
 
@@ -47,12 +49,13 @@ def by_best_method(model: Model, flat: Callable[[], T], decomposed: Callable[[],
 
 def _is_better_apart(model: Model) -> bool:
     size = model.state_space.size * model.action_space.size
-    fits = size <= FLAT_MDP_SIZE and _flat_entries(model) <= MOST_ENTRIES / 4
+    many_bins = rests_on_bins(model) and math.prod(each.size for each in model.sensors) > _MOST_BINS
+    fits = not many_bins and size <= FLAT_MDP_SIZE and _flat_entries(model) <= MOST_ENTRIES / 4
     if fits and (not model.hidden or model.state_space.size * _open_actions(model) <= FLAT_POMDP_SIZE):
         return False
     with suppress(TooLargeError):
         parts = sum(bool(each.states and each.decisions) for each in structure_of(model).components)
-        return parts > 2 or (parts == 2 and size > FLAT_MDP_SIZE / 10)
+        return parts > 2 or (parts == 2 and (many_bins or size > FLAT_MDP_SIZE / 10))
     return False
 
 

@@ -13,6 +13,7 @@ from ddn.errors import DDNError, unknown
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.horizons import earlier
+from ddn.planning.binned import on_bins, rests_on_bins
 from ddn.planning.decomposition.planner import DecompositionPlanner
 from ddn.planning.decomposition.tuning import plan_by_decomposition
 from ddn.planning.estimating import simulated_value
@@ -38,13 +39,15 @@ SOLVED_SIMULATIONS = 2000  # a decision, for the tree search that `solve` return
 _ESTIMATE_DECISIONS = 12_000  # for each unit of work, counting each component's as one
 _ESTIMATE_SEARCHES = 60
 _NO_SEARCH = "this method does not search"
+_BINS_SOLVED = "the binned problem is solved; the upper bound is that of seeing the state"
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
     """The optimum at the start lies between `lower` and `upper`. Either is infinite if it is not known.
 
-    A method that gives no bounds gives an `estimate` of what its policy earns, by simulation.
+    A method that gives no bounds gives an `estimate` of what its policy earns, by simulation. With Gaussian
+    sensors the policy is planned on bins, as `method` says, and `upper` is the optimum if the state were seen.
     """
 
     policy: SolvedPolicy
@@ -145,6 +148,7 @@ def _estimated(
     policy: SolvedPolicy, method: str, stopped: str, end: int | None, decisions: float, began: float
 ) -> Solution:
     estimate, error = (None, None) if stopped == "interrupted" else simulated_value(policy, end, decisions)
+    method = on_bins(method, policy.model)
     return Solution(policy, -math.inf, math.inf, method, False, stopped, perf_counter() - began, (), estimate, error)
 
 
@@ -167,6 +171,7 @@ class _Run:
         self._began = perf_counter()
         self._trace: list[tuple[float, float, float]] = []
         self._interruption: str | None = None
+        self._ceiling: float | None = None  # the upper bound, where those of the bins do not hold
 
     def by_state(self) -> Solution:
         mdp = flatten_to_mdp(self.model)
@@ -188,10 +193,12 @@ class _Run:
         seconds = None if self.time is None else self.time - self._elapsed()
         work = self.work or (None if self.time else SOLVE_WORK if prove else QUICK_WORK)
         solver.effort.allow(work, seconds, self.should_stop)
+        # The bins' upper bound is not reported, so by default no effort goes into it.
+        prove = prove and (self._ceiling is None or bool(self.time or self.work or self.precision))
         stopped = solver.improve(
             roots, self.precision, prove=prove, report=lambda low, high: self._report(low + at_once, high + at_once)
         )
-        policy = VectorPolicy.of(self.model, space, solver.lower.sets, "lookahead on point-based values (approximate)")
+        policy = VectorPolicy.of(self.model, space, solver.lower.sets, self._named("point-based values (approximate)"))
         return self._solution(policy, stopped == CONVERGED, stopped)
 
     def exact(self) -> Solution:
@@ -203,7 +210,7 @@ class _Run:
             Vectors(place.layer, space.states[place.region], values, found.actions[place])
             for place, values in found.vectors.items()
         ]
-        policy = VectorPolicy(self.model, space, vectors, "lookahead on vectors from incremental pruning")
+        policy = VectorPolicy(self.model, space, vectors, self._named("vectors from incremental pruning"))
         return self._solution(policy, found.converged, CONVERGED if found.converged else "effort limit")
 
     def simple_bound(self) -> Solution:
@@ -211,12 +218,7 @@ class _Run:
         space, roots, at_once = self._start()
         below, blind_actions = blind_vectors(space)
         above = qmdp_vectors(space) if self.method == "qmdp" else informed_vectors(space)
-
-        def at_start(layers: list[Floats]) -> float:
-            worth = (expected(root.belief[None], layers[0][:, space.states[root.place.region]]) for root in roots)
-            return at_once + sum(root.chance * float(each.max()) for root, each in zip(roots, worth, strict=True))
-
-        self._report(at_start(below), at_start(above))
+        self._report(at_once + _at_start(space, roots, below), at_once + _at_start(space, roots, above))
         if self.method == "qmdp":
             return self._solution(
                 StatePolicy.of(self.model, mdp_methods.solve_mdp(space.pomdp, horizon=space.end)), False, _NO_SEARCH
@@ -224,12 +226,18 @@ class _Run:
         layers, actions = (below, blind_actions) if self.method == "blind" else (above, np.arange(len(above[0])))
         everywhere = np.arange(space.pomdp.states.size)
         vectors = [Vectors(layer, everywhere, without_bans(values), actions) for layer, values in enumerate(layers)]
-        policy = VectorPolicy(self.model, space, vectors, f"lookahead on the {self.method} bound (approximate)")
+        policy = VectorPolicy(self.model, space, vectors, self._named(f"the {self.method} bound (approximate)"))
         return self._solution(policy, False, _NO_SEARCH)
 
     def _start(self) -> tuple[BeliefSpace, list[Root], float]:
         space = BeliefSpace(flatten_to_pomdp(self.model), self.horizon)
-        return space, *space.start()
+        roots, at_once = space.start()
+        if rests_on_bins(self.model, space.end) and self.method != "qmdp":
+            self._ceiling = at_once + _at_start(space, roots, qmdp_vectors(space))
+        return space, roots, at_once
+
+    def _named(self, values: str) -> str:
+        return on_bins(f"lookahead on {values}", self.model)
 
     def _elapsed(self) -> float:
         return perf_counter() - self._began
@@ -242,11 +250,19 @@ class _Run:
         return self._interruption is not None
 
     def _report(self, lower: float, upper: float) -> None:
-        self._trace.append((self._elapsed(), lower, upper))
+        self._trace.append((self._elapsed(), lower, upper if self._ceiling is None else max(self._ceiling, lower)))
         if self.progress:
             self.progress(*self._trace[-1])
 
     def _solution(self, policy: StatePolicy | VectorPolicy, converged: bool, stopped: str) -> Solution:
         _, lower, upper = self._trace[-1]
         stopped = stopped if converged else self._interruption or stopped
-        return Solution(policy, lower, upper, self.method, converged, stopped, self._elapsed(), self._trace)
+        method = self.method
+        if self._ceiling is not None:
+            method, converged, stopped = on_bins(method, self.model), False, _BINS_SOLVED if converged else stopped
+        return Solution(policy, lower, upper, method, converged, stopped, self._elapsed(), self._trace)
+
+
+def _at_start(space: BeliefSpace, roots: list[Root], layers: list[Floats]) -> float:
+    worth = (expected(root.belief[None], layers[0][:, space.states[root.place.region]]) for root in roots)
+    return sum(root.chance * float(each.max()) for root, each in zip(roots, worth, strict=True))

@@ -214,7 +214,9 @@ class _Block:
             self.history.append([part[:kept].copy() for part in parts])
         over = None
         if self.watcher:
-            over = self.watcher.see(Moment(elapsed, self.running, states, rows.actions, rows.readings, paid))
+            over = self.watcher.see(
+                Moment(elapsed, self.running, states, rows.actions, rows.readings, paid, rows.numbers)
+            )
         if model.ending and (endings := rows.readings[:, -1]).any():
             self.utilities[self.running, -1] = model.discount**elapsed * np.array(model.ending.worth)[endings]
             over = endings > 0 if over is None else over | (endings > 0)

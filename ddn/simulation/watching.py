@@ -1,7 +1,7 @@
 """Looks at every episode step by step, for figures that need no whole histories."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from ddn.arrays import Bools, Floats, Ints
@@ -17,6 +17,7 @@ class Moment:
     options: Ints  # (n, decisions) just taken; the model's `start_options` at the start
     readings: Ints  # (n, model.readables), negative where nothing was read
     utilities: Floats  # (n,) the step's sum, not discounted
+    numbers: Mapping[str, Floats] = field(default_factory=dict)  # by Gaussian sensor, (n, columns); NaN if silent
 
 
 class Watcher(Protocol):

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtrc
 
+from ddn.arrays import Floats
 from ddn.inference.belief import BLANK, Belief, Beliefs, places_in
 from ddn.inference.engine import Move, Progress, silent
 from ddn.inference.filter import Filter
 from ddn.inference.filtered import FilteredLog
 from ddn.inference.log import Log
+from ddn.model.gaussian import Gaussian, log_densities
 from ddn.model.table import Table
 from ddn.model.variables import NEXT, STEP, base_name, next_name
 
@@ -21,6 +24,8 @@ _EXPECTED = 0.5
 
 @dataclass(frozen=True)
 class Surprise:
+    """For numbers, the probability is that of a reading as far from its mean, or further."""
+
     step: int
     variable: str
     value: str
@@ -37,7 +42,7 @@ def surprises(tracker: Filter, result: FilteredLog, most: int, progress: Progres
     need no look."""
     log, belief, done = result.log, tracker.start(), 0
     found: list[Surprise] = []
-    bounds = np.zeros(len(log)) if log.likelihoods else np.exp(result.row_log_likelihoods)
+    bounds = np.zeros(len(log)) if log.likelihoods else _bounds(result)
     for row in np.flatnonzero(bounds < _EXPECTED).tolist():
         least = found[-1].probability if len(found) == most else _EXPECTED
         if bounds[row] >= least:
@@ -46,12 +51,37 @@ def surprises(tracker: Filter, result: FilteredLog, most: int, progress: Progres
             skipped = replace(log.rows(slice(done, row)), has_start=log.has_start and not done)
             belief, done = tracker.run(skipped, belief if done else None).belief, row
         evidence, step = log.rows(slice(row, row + 1)), result.steps[row]
-        read = evidence.read(0)
+        read, measured = evidence.read(0), evidence.measured(0)
+        for name, gaussian in log.model.gaussians.items():
+            if measured.keys() & gaussian.columns:
+                read[name] = ", ".join(
+                    f"{measured[each]:.6g}" if each in measured else "-" for each in gaussian.columns
+                )
         chances = _chances(tracker, belief, evidence, is_start=not step)
         found += [Surprise(step, name, read[name], chance, exact) for name, chance, exact in chances if chance < least]
         found = heapq.nsmallest(most, found, key=lambda each: each.probability)
         progress(row / len(log))
     return found
+
+
+def _bounds(result: FilteredLog) -> Floats:
+    """By row, a chance that none of its readings falls below. A density counts as its share of the highest peak,
+    which bounds the chance of the tails, since that is a convex function of the share."""
+    logs, log = result.row_log_likelihoods, result.log
+    for name, numbers in log.numbers.items():
+        logs = logs - _peaks(log.model.gaussians[name], numbers).max(axis=1)
+    return np.asarray(chdtrc(1, np.maximum(-2 * logs, 0)) if log.numbers else np.exp(logs))
+
+
+def _peaks(gaussian: Gaussian, numbers: Floats) -> Floats:
+    return log_densities(gaussian.means * 0, gaussian.covariances, numbers * 0)
+
+
+def _tails(gaussian: Gaussian, numbers: Floats) -> Table:
+    """Over the sensor's parents, the chance of a reading as far out as one row's."""
+    squares = 2 * (_peaks(gaussian, numbers) - log_densities(gaussian.means, gaussian.covariances, numbers))[0]
+    chances, regimes = chdtrc(np.count_nonzero(numbers == numbers), np.maximum(squares, 0)), gaussian.regimes
+    return Table.from_dense(regimes.parents, np.append(chances, 0)[regimes.outcomes].reshape(regimes.shape[:-1]))
 
 
 def _chances(tracker: Filter, belief: Belief, row: Log, is_start: bool) -> Iterator[tuple[str, float, bool]]:
@@ -63,8 +93,7 @@ def _chances(tracker: Filter, belief: Belief, row: Log, is_start: bool) -> Itera
 
     def given(columns: int) -> Beliefs:
         """The row's state, with only its first few readings."""
-        readings = np.where(np.arange(row.readings.shape[1]) < columns, row.readings, BLANK).astype(np.int32)
-        part = Log(model, row.actions, readings)
+        part = row.only(columns)
         return tracker.begin(part) if is_start else tracker.advance(before, part)[0]
 
     unread = None
@@ -75,14 +104,15 @@ def _chances(tracker: Filter, belief: Belief, row: Log, is_start: bool) -> Itera
             yield state.name, float(unread.marginal(state.name)[0, read[state.name]]), unread.exact
         else:
             yield state.name, _expected(state.transition, case, before), before.exact
-    if sensors := [each for each in model.emitters if each.name in read]:
+    tables = {each.name: each.reading for each in model.emitters if each.name in read}
+    for name, numbers in row.numbers.items():
+        if not np.isnan(numbers).all():
+            tables[name] = _tails(model.gaussians[name], numbers)
+    if tables:
         predicted = given(observed)
-        for sensor in sensors:
-            yield (
-                sensor.name,
-                _expected(sensor.reading, case | {sensor.name: read[sensor.name]}, predicted),
-                predicted.exact,
-            )
+        for name, table in tables.items():
+            own = {name: read[name]} if name in read else {}
+            yield name, _expected(table, case | own, predicted), predicted.exact
 
 
 def _expected(table: Table, case: Mapping[str, int], beliefs: Beliefs) -> float:

@@ -1,5 +1,6 @@
 """An agent for a real machine: every step that it accepts is on the disk before it answers."""
 
+from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
@@ -49,7 +50,7 @@ class LiveAgent(Agent):
             raise EvidenceError("readings from before the first decision can only be the journal's first row")
         row = one_row(self.model, self.model.start_options, readings)
         belief, log_likelihood = self.filter.correct(self.belief, None, readings)
-        return self._accept(Log(self.model, row.actions, row.readings, row.likelihoods, True), belief, log_likelihood)
+        return self._accept(replace(row, has_start=True), belief, log_likelihood)
 
     def update(self, action: Action = None, readings: Readings = None) -> Belief:
         row = one_row(self.model, self.model.options(action), readings)
@@ -84,6 +85,7 @@ class LiveAgent(Agent):
             kept.has_start == history.has_start
             and np.array_equal(kept.actions[shared], history.actions[shared])
             and np.array_equal(kept.readings[shared], history.readings[shared])
+            and all(kept.measured(row) == history.measured(row) for row in range(shared.stop))
         ):
             raise DDNError(f"{self.journal} holds other steps than the history; name another journal, or no history")
         if len(history) > self.rows:

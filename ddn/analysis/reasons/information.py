@@ -1,7 +1,7 @@
 """Which test is worth it?"""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from ddn.arrays import Floats, standard_error
 from ddn.errors import DDNError, listed, unknown
 from ddn.inference.belief import BLANK, Belief, places_in
 from ddn.inference.filter import Filter
-from ddn.inference.log import Log, joined
+from ddn.inference.log import joined
 from ddn.model.factored import Compilable, Sensor
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.model.variables import Space
+from ddn.planning.binned import on_bins, rests_on_bins
 from ddn.planning.choosing import PolicyLike, simulate
 from ddn.planning.planner import FlatPlanner
 from ddn.planning.policies import StatePolicy
@@ -44,6 +45,7 @@ class Reading:
     cost: float | None = None
     standard_error: float | None = None  # of `net`, where it is simulated
     advised: bool = False  # whether the advice yields this reading
+    pooled: tuple[str, ...] = ()  # other Gaussian sensors that planners bin with this one, and that are valued with it
 
     @property
     def net(self) -> float | None:
@@ -51,7 +53,8 @@ class Reading:
 
     @property
     def name(self) -> str:
-        return self.sensor if self.ordered_by is None else f"{self.sensor} ({self.ordered_by})"
+        sensors = listed([self.sensor, *self.pooled], 4)
+        return sensors if self.ordered_by is None else f"{sensors} ({self.ordered_by})"
 
     @property
     def against(self) -> str | None:
@@ -96,13 +99,14 @@ class ValueOfTests(Records):
 
     def __getitem__(self, sensor: str) -> Reading:
         """A sensor's first row."""
-        for reading in (each for each in self.readings if each.sensor == sensor):
+        for reading in (each for each in self.readings if sensor in (each.sensor, *each.pooled)):
             return reading
         raise KeyError(unknown("sensor", sensor, (each.sensor for each in self.readings)))
 
     def records(self) -> list[dict[str, Any]]:
         return [
-            {key: cell for key, cell in asdict(each).items() if key not in ("action", "instead", "advised")}
+            {key: cell for key, cell in asdict(each).items() if key not in ("action", "instead", "advised", "pooled")}
+            | ({"sensor": ", ".join([each.sensor, *each.pooled])} if each.pooled else {})
             | {"against": each.against, "net": each.net, "verdict": each.verdict}
             for each in self.readings
         ]
@@ -135,14 +139,18 @@ def value_of_tests(
     adviser = Adviser(model, belief, policy, horizon)
     if isinstance(adviser.planner, StatePolicy) and model.hidden:
         raise DDNError("QMDP takes the state to be seen after each step, so it values no test; use another policy")
-    chosen = adviser.most_relevant(list(known)) if names is None else names
+    leaders = {name: sensor.name for sensor in model.sensors for name in sensor.pooled}
+    asked = list(dict.fromkeys(leaders.get(name, name) for name in (known if names is None else names)))
+    chosen = adviser.most_relevant(asked) if names is None else asked
     valuer = _Valuer(adviser, seed)
     readings = [valuer.reading(mode) for name in chosen for mode in modes_of(model, known[name], adviser.step)]
     readings.sort(key=lambda each: (each.ordered_by is None, each.net is None, -(each.net or 0.0)))
     perfect = perfect_information(adviser, adviser.most_relevant([each.name for each in model.hidden]), seed)
-    omitted = [name for name in known if name not in chosen] if names is None else []
-    exact = adviser.exact and perfect[0].standard_error is None
-    return ValueOfTests(readings, perfect, omitted, without_caveat(adviser.advice.method), exact)
+    omitted = [name for name in asked if name not in chosen]
+    method, exact = without_caveat(adviser.advice.method), adviser.exact and perfect[0].standard_error is None
+    if exact and rests_on_bins(model):  # a last decision's values are exact, but bits are those of the bins
+        method, exact = on_bins("lookahead", model), False
+    return ValueOfTests(readings, perfect, omitted, method, exact)
 
 
 class _Valuer:
@@ -154,7 +162,7 @@ class _Valuer:
         sensor, (action, instead) = mode.sensor, self._rivals(mode)
         words = None if mode.is_routine or not mode.options[0] else _in_words(mode)
         if action is None:
-            return Reading(sensor.name, words)
+            return Reading(sensor.name, words, pooled=sensor.pooled)
         ignored, value = self._outlook(action, sensor)
         cost, scale = np.zeros_like(value), np.abs(ignored).max()
         if instead is not None:
@@ -164,7 +172,9 @@ class _Valuer:
         means = (float(each.mean()) if abs(each.mean()) > _NOISE * scale else 0.0 for each in (value, cost))
         error = standard_error(value - cost) if len(value) > 1 else None
         advised = action == self.adviser.advice.action
-        return Reading(sensor.name, words, action, instead, bits, next(means), next(means), error, advised)
+        return Reading(
+            sensor.name, words, action, instead, bits, next(means), next(means), error, advised, sensor.pooled
+        )
 
     def _rivals(self, mode: Mode) -> tuple[Action | None, Action | None]:
         """The best action that reads the sensor this way, and the best that does not."""
@@ -230,13 +240,15 @@ class _Valuer:
         drawn = joined(model, [run.episodes[number].history.rows(slice(1, None)) for number in live.tolist()])
         column, readings = places_in(model).readables[sensor.name], drawn.readings.copy()
         readings[:, column] = BLANK
-        unread = self.filter.advance(belief.batch.take(live * 0), Log(model, drawn.actions, readings))[0]
+        numbers = {name: each for name, each in drawn.numbers.items() if name not in (sensor.name, *sensor.pooled)}
+        drawn = replace(drawn, readings=readings, numbers=numbers)
+        unread = self.filter.advance(belief.batch.take(live * 0), drawn)[0]
         possible = (self.filter.possible_readings(unread[unit], action, [sensor.name]) for unit in range(len(live)))
         chances = np.array([list(each[sensor.name].values()) for each in possible])
         units, seen = np.nonzero(chances)
-        readings = readings[units]
-        readings[:, column] = np.where(seen < len(sensor.stated_values), seen, BLANK)
-        read = self.filter.advance(belief.batch.take(units * 0), Log(model, drawn.actions[units], readings))[0]
+        rows = drawn.rows(units)
+        rows.readings[:, column] = np.where(seen < len(sensor.stated_values), seen, BLANK)
+        read = self.filter.advance(belief.batch.take(units * 0), rows)[0]
         ignoring = adviser.decide(unread)[1]
         heeding = np.bincount(units, chances[units, seen] * adviser.decide(read)[1])
         values[live] += model.discount * ignoring

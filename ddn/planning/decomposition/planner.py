@@ -14,6 +14,7 @@ from ddn.model.factored import State
 from ddn.model.horizons import check_step
 from ddn.model.variables import next_name
 from ddn.planning.advice import Advice, Alternative, Plan
+from ddn.planning.binned import on_bins
 from ddn.planning.decomposition.backlog import Backlog
 from ddn.planning.decomposition.graph import Graph, Step, distinct_rows
 from ddn.planning.decomposition.joint import FREE, Choices, Prospects, choose_jointly
@@ -39,12 +40,11 @@ class _Seen:
 
 
 class DecompositionPlanner:
-    method = "decomposition (approximate)"
-
     def __init__(self, outlook: Outlook, caution: float = 1.0) -> None:
         """`caution` multiplies the risks that are forecast for later steps."""
         self.outlook, self.caution, self.system = outlook, caution, outlook.system
         self.model, self.end = self.system.model, self.system.timeline.end
+        self.method = on_bins("decomposition (approximate)", self.model)
         columns, components = places_in(self.model).decisions, self.system.structure.components
         self._columns = [
             np.array([[columns[each.name] for each in components[k].decisions] for k in members], int)

@@ -14,6 +14,7 @@ from ddn.model.factored import Compilable
 from ddn.model.horizons import ALREADY_ENDED, check_step, earlier
 from ddn.model.variables import NO_READING
 from ddn.planning.advice import Advice, Alternative, Branch, Plan
+from ddn.planning.binned import on_bins
 from ddn.planning.tree_search import kernels
 from ddn.planning.tree_search.instructions import World
 from ddn.planning.tree_search.kernels import ENDING_SLOT, Guide, Tree
@@ -70,7 +71,7 @@ class TreeSearchPlanner:
         self.depth = int(earlier(depth, model.horizon))
         self.simulations = int(simulations or (MOST_SIMULATIONS if time else DEFAULT_SIMULATIONS))
         self.rollout, self.time, self.seed = rollout, time, seed
-        self.method = f"Monte Carlo tree search over {counted(self.depth, 'decision')} (approximate)"
+        self.method = on_bins(f"Monte Carlo tree search over {counted(self.depth, 'decision')} (approximate)", model)
         self._world = World.of(model)
 
     @cached_property
@@ -92,7 +93,8 @@ class TreeSearchPlanner:
             planning = _Planning(self, step + self.depth, width, np.random.default_rng([self.seed, step, 1]))
             return planning.plan(cases, step, *ranked[0], depth)
 
-        return Advice([Alternative(self._world.action(k), value) for k, value in ranked], self.method, False, project)
+        alternatives = [Alternative(self._world.action(k), value) for k, value in ranked]
+        return Advice(alternatives, self.method, False, project, self.model)
 
     def _cases(self, beliefs: Beliefs, random: np.random.Generator) -> Ints:
         """Worlds drawn from one belief. A decision is asked for, so the problem has not ended."""
