@@ -32,8 +32,8 @@ _ROW = re.compile(r"\s*+(?:table\s|\(([^()]*+)\))([-+0-9.eE,\s]*+)")
 class _Reader(BIFReader):  # type: ignore[misc]
     """Builds each grammar once, since that takes far longer than reading a small file."""
 
-    get_variable_grammar = classmethod(cache(BIFReader.get_variable_grammar))
-    get_probability_grammar = classmethod(cache(BIFReader.get_probability_grammar))
+    get_variable_grammar = staticmethod(cache(lambda: BIFReader.get_variable_grammar(None)))
+    get_probability_grammar = staticmethod(cache(lambda: BIFReader.get_probability_grammar(None)))
 
 
 def parsed(text: str) -> Any:

@@ -65,7 +65,8 @@ def test_random_networks_come_back_with_the_same_optimum(route, seed, tmp_path):
 
 
 def test_the_pump_comes_back_from_bif_with_its_defaults_and_its_advice(tmp_path):
-    assert "reads no_reading" in ddn.save(pump := ddn.load("pump"), tmp_path / "pump.bif")[-1]
+    pump = ddn.load("pump")
+    assert "reads no_reading" in ddn.save(pump, tmp_path / "pump.bif")[-1]
     agents = [ddn.Agent(each) for each in (pump, ddn.load(tmp_path / "pump.bif"))]
     beliefs = [dict(agent.update({}, {"vibration": "raised"})["bearing"]) for agent in agents]
     assert beliefs[1] == pytest.approx(beliefs[0])
