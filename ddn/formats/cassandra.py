@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -111,9 +112,8 @@ class _Reader:
             reward = self.tables["R"].reward_table(transition, reading)
         network = DynamicDecisionNetwork(name, discount=self.discount)
         network.add_decision(ACTION, self.variables[ACTION].labels)
-        initial = Table.from_dense((STATE,), self._start_or_uniform())
         labels = self.variables[STATE].labels
-        network.add_state(STATE, labels, initial=initial, next=transition, observed=reading is None)
+        network.add_state(STATE, labels, initial=self._initial, next=transition, observed=reading is None)
         if reading is not None:
             network.add_sensor(OBSERVATION, self.variables[OBSERVATION].labels, reading=reading)
         network.add_utility("reward", Table(reward.axes, reward.shape, reward.keys, self.sign * reward.weights))
@@ -167,9 +167,10 @@ class _Reader:
             raise ModelError("no state is left to start in")
         return np.asarray(possible / possible.sum())
 
-    def _start_or_uniform(self) -> Floats:
+    @cached_property
+    def _initial(self) -> Table:
         size = len(self.variables[STATE].labels)
-        return np.full(size, 1 / size) if self.start is None else self.start
+        return Table.from_dense((STATE,), np.full(size, 1 / size) if self.start is None else self.start)
 
     def _begin_tables(self) -> None:
         self._require("states", "actions")
@@ -210,7 +211,7 @@ class _Reader:
         elif word == "identity":
             table.replace(leading, [np.arange(size)] * 2, np.ones(size))
         else:
-            _write_block(table, leading, self._start_or_uniform())
+            table.replace(leading, [self._initial.keys], self._initial.weights)
 
 
 def _labels(words: list[str]) -> Sequence[str]:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Container, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,13 @@ def network_name(path: PathLike) -> str:
     return Path(file.stem).stem if file.suffix.lower() == ".gz" else file.stem
 
 
-def unused(name: str, taken: Container[str]) -> str:
-    """The name, or else the first of name_2, name_3, ... that is free."""
-    candidates = (name if number == 1 else f"{name}_{number}" for number in itertools.count(1))
-    return next(candidate for candidate in candidates if candidate not in taken)
+def unused(name: str, taken: Collection[str]) -> str:
+    """The name, or else the one of name_2, name_3, ... that follows those in use."""
+    if name not in taken:
+        return name
+    # Bisection stays quick when thousands share a name. Gaps in the numbers can mislead it, hence the count.
+    first = bisect_left(range(len(taken) + 2), True, 2, key=lambda number: f"{name}_{number}" not in taken)
+    return next(f"{name}_{number}" for number in itertools.count(first) if f"{name}_{number}" not in taken)
 
 
 def value_count(word: str) -> int:

@@ -25,10 +25,14 @@ from ddn.network.statements import NamedTable, aligned
 
 FORMAT_VERSION = 1
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+# JSON escapes a character such as an emoji in two halves, which YAML does not allow. The rest of JSON is YAML.
+_ESCAPE = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 
 def read_model_file(path: PathLike, parameters: Mapping[str, float | str] | None = None) -> DynamicDecisionNetwork:
     text = read_text(path)
+    if format_suffix(path) == ".json":
+        text = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"') if found[1] else found[0], text)
     try:
         root = yaml_text.parse(text)
     except DDNError as error:
@@ -36,7 +40,7 @@ def read_model_file(path: PathLike, parameters: Mapping[str, float | str] | None
     try:
         document = dict(as_map(root.plain(), "a model"))
         version = document.pop("format", str(FORMAT_VERSION))
-        if version != str(FORMAT_VERSION):
+        if version not in (str(FORMAT_VERSION), f"{FORMAT_VERSION}.0"):
             raise ModelError(f"this ddn reads format {FORMAT_VERSION}, not {version}; upgrade ddn", ("format",))
         check_layout(document)
         _read_table_files(document, Path(path).parent)
@@ -156,7 +160,7 @@ def _plain(stated: Any, is_flag: bool = False) -> Any:
     return number if str(number) == text else text
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     """Puts each rule, and each list of plain values, on one line, and no quotes around 0.90."""
 
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> Any:

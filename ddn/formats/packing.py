@@ -9,7 +9,7 @@ from pathlib import Path
 from ddn.errors import TooLargeError
 from ddn.files import MOST_FILE_BYTES, PathLike, replacing
 
-_FREELY_UNPACKED = 16 * 2**20
+_FREELY_UNPACKED = 4 * 2**20
 _MOST_GROWTH = 300
 
 

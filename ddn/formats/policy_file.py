@@ -10,6 +10,7 @@ the plans are worked out again on loading. Tree search has only its settings.
 import json
 import zipfile
 import zlib
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,7 @@ def _read_arrays(model: Model, path: PathLike) -> Solution:
                     f"{path} was solved for another model ({header['model']!r}), or before a change to this one or "
                     "its parameters; solve this model again"
                 )
+            _check_header(header)
             readers = {"states": _by_state, "vectors": _by_vectors, "components": _by_components, "search": _by_search}
             readers["listed"] = _by_vectors
             policy, (estimate, error) = readers[header["kind"]](model, header, arrays), header["estimate"]
@@ -109,7 +111,9 @@ def _read_arrays(model: Model, path: PathLike) -> Solution:
         TypeError,
         EOFError,
         MemoryError,
-        NotImplementedError,
+        RuntimeError,  # a zip file's passwords and unknown methods, and JSON nested without end
+        OverflowError,
+        TokenError,  # in an array's own header
     ):
         raise DDNError(f"{path} is not a ddn policy, or is damaged; write one with `ddn solve -o`") from None
 
@@ -119,15 +123,25 @@ def _require(holds: object) -> None:
         raise ValueError
 
 
+def _check_header(header: dict[str, Any]) -> None:
+    numbers = [header["lower"], header["upper"], header["seconds"], header.get("error", 0)]
+    numbers += header["estimate"] if header["estimate"][0] is not None else []
+    counts = [*header.get("layers", []), *([] if header["end"] is None else [header["end"] - 1])]
+    _require(all(isinstance(each, int | float) for each in numbers))
+    _require(all(type(each) is int and each >= 0 for each in counts))
+    _require(all(isinstance(header.get(key, ""), str) for key in ("method", "stopped", "description")))
+
+
 def _checked(model: Model, values: Any, actions: Any) -> None:
-    _require(values.ndim == 2 and values.size and np.isfinite(values).all() and actions.dtype.kind == "i")
+    _require(values.dtype.kind == "f" and actions.dtype.kind == "i")
+    _require(values.ndim == 2 and values.size and np.isfinite(values).all())
     _require(actions.min() >= -1 and actions.max() < model.action_space.size)
 
 
 def _by_state(model: Model, header: dict[str, Any], arrays: Any) -> SolvedPolicy:
     values, actions = arrays["values"], arrays["actions"]
     _checked(model, values, actions)
-    _require(values.shape[1] == actions.shape[1] == model.state_space.size)
+    _require(values.shape[1:] == actions.shape[1:] == (model.state_space.size,))
     return StatePolicy(model, values, actions, header["end"], header["error"])
 
 
@@ -137,6 +151,7 @@ def _by_vectors(model: Model, header: dict[str, Any], arrays: Any) -> SolvedPoli
         each = Vectors(layer, *(arrays[f"{part}_{number}"] for part in ("states", "values", "actions")))
         _checked(model, each.values, each.actions)
         _require(each.values.shape == (*each.actions.shape, *each.states.shape) and (np.diff(each.states) > 0).all())
+        _require(each.states.dtype.kind == "i" and each.states[0] >= 0 and each.states[-1] < model.state_space.size)
         vectors.append(each)
     if header["kind"] == "listed":
         return ListedPolicy(model, vectors, header["description"])

@@ -18,7 +18,7 @@ from ddn.formats.spelling import Speller, exact, one_line
 from ddn.formats.table_algebra import sizes_of, total
 from ddn.model.factored import Compilable, Model
 from ddn.model.table import Table
-from ddn.model.variables import NO_READING, next_name
+from ddn.model.variables import NO_READING, base_name, next_name
 
 # An entry's tags are about as long as this many zeros.
 _ZEROS_PER_ENTRY = 40
@@ -96,17 +96,34 @@ class _Writer:
         """A table of probabilities over `child`, or else of rewards."""
         decisions = [each.name for each in self.model.decisions]
         parents = sorted((axis for axis in table.axes if axis not in child), key=lambda axis: axis not in decisions)
-        is_initial = child and next_name(child[0]) in self.names
-        parents = parents or ([] if is_initial else decisions[:1])  # SARSOP takes `null` only at the start
+        idle = self._idle_parents(table, child)
         table = total([table], {axis: len(self.values[axis]) for axis in (*parents, *child)})
         tag, holder = ("CondProb", "ProbTable") if child else ("Func", "ValueTable")
         yield f"  <{tag}>\n    <Var>{name}</Var>"
-        yield f"    <Parent>{' '.join(self.names[axis] for axis in parents) or 'null'}</Parent>"
+        yield f"    <Parent>{' '.join(self.names[axis] for axis in (*idle, *parents)) or 'null'}</Parent>"
         yield '    <Parameter type="TBL">'
-        fixed = dict.fromkeys(table.axes, "-")
+        fixed = dict.fromkeys(idle, "*") | dict.fromkeys(table.axes, "-")
         for instance, numbers in self._entries(fixed, sizes_of(table), table.keys, table.weights, child):
             yield f"      <Entry><Instance>{instance}</Instance><{holder}>{numbers}</{holder}></Entry>"
         yield f"    </Parameter>\n  </{tag}>"
+
+    def _idle_parents(self, table: Table, child: tuple[str, ...]) -> list[str]:
+        """Parents that make no difference, and without which SARSOP crashes or miscounts."""
+        model, wanted = self.model, []
+        moves = {state.transition.axes[-1]: state.transition for state in model.states}
+        if child and child[0] in moves:  # each state and decision must be the parent of some next state
+            moving = {axis for each in moves.values() for axis in each.parents}
+            is_first = child[0] == next(iter(moves))
+            names = [base_name(child[0]), *(each.name for each in model.decisions if is_first)]
+            wanted = [name for name in names if name not in moving]
+        elif not child:  # a reward must name all that its parents depend on in the next slice
+            read = [axis for sensor in model.sensors if sensor.name in table.axes for axis in sensor.reading.parents]
+            behind = (axis for name in (*table.axes, *read) if name in moves for axis in moves[name].parents)
+            wanted = [axis for axis in dict.fromkeys(behind) if axis in moves and axis not in table.axes]
+        is_initial = child and next_name(child[0]) in moves
+        if not (wanted or is_initial or len(table.axes) > len(child)):  # `null` serves only at the start
+            return [model.decisions[0].name]
+        return wanted
 
     def _entries(
         self, tokens: dict[str, str], free: dict[str, int], keys: Ints, weights: Floats, child: tuple[str, ...]

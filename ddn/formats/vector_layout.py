@@ -182,7 +182,7 @@ class _Lister:
     def _sets(self, step: int) -> list[Vectors]:
         policy, everywhere = self.policy, np.arange(self.mdp.states.size)
         if isinstance(policy, VectorPolicy):
-            last = max(policy.space.layers - 1, *(each.layer for each in policy.vectors))
+            last = max([policy.space.layers - 1, *(each.layer for each in policy.vectors)])
             return [each for each in policy.vectors if each.layer == min(step, last)]
         values = Bellman.at(self.mdp, step).action_values(policy.values[min(step + 1, len(policy.values) - 1)])
         if not policy.model.hidden:

@@ -12,6 +12,7 @@ MOST_REPEATED_ITEMS = 2_000_000
 # By the character at which the parser stops.
 _CURES = {
     "\t": "indent with spaces, not tabs",
+    "`": "remove the backquotes, which belong to Markdown",
     ">": "a value cannot begin with >; write a range, as in 2.. for 2 or more",
 }
 
@@ -20,7 +21,7 @@ _CURES = {
 class Node:
     content: str | list["Node"] | dict[str, "Node"]
     line: int
-    items: int = 1  # counted with every alias expanded
+    items: int = 1  # counted with every alias expanded, and long text as several
     depth: int = 0
 
     def plain(self) -> Any:
@@ -54,6 +55,8 @@ def parse(text: str) -> Node:
         cure = "; check the indentation, and that each bracket is closed" * (
             "did not find expected" in str(error.problem)
         )
+        if (space := text.find("\N{NO-BREAK SPACE}")) >= 0:
+            cure += f"; line {text.count(chr(10), 0, space) + 1} has a no-break space, which is not a space in YAML"
         raise DDNError(f"line {line}: not valid YAML: {error.problem}{opened}{cure}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
@@ -73,7 +76,7 @@ def _compose(text: str) -> Node:
                 raise TooLargeError(f"line {line}: nested more than {DEEPEST_NESTING} deep")
             continue
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(event.value, line)
+            node = Node(event.value, line, 1 + len(event.value) // 8)
         elif isinstance(event, yaml.CollectionEndEvent):
             event, parts = open_parts.pop()
             content = _as_map(parts) if isinstance(event, yaml.MappingStartEvent) else parts
