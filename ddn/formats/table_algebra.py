@@ -37,7 +37,8 @@ def total(tables: Sequence[Table], sizes: Mapping[str, int]) -> Table:
         keys.append(_index(table, list(sizes)))
         weights.append(table.weights)
     distinct, cell = np.unique(np.concatenate(keys), return_inverse=True)
-    return Table.from_cells(tuple(sizes), tuple(sizes.values()), distinct, np.bincount(cell, np.concatenate(weights)))
+    sums = np.asarray(np.bincount(cell, np.concatenate(weights)), float)
+    return Table.from_cells(tuple(sizes), tuple(sizes.values()), distinct, sums)
 
 
 def without(table: Table, *axes: str) -> Table:

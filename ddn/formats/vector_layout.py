@@ -72,10 +72,10 @@ class ListedPolicy(VectorPolicy):
         owners = self._owners[min(step, len(self._owners) - 1), states]
         values = np.full((len(beliefs), self.mdp.actions.size), -np.inf)
         if owners.min() == owners.max() >= 0:
-            own, allowed = self.vectors[owners[0]], self.mdp.stage(step).allowed[states].all(axis=0)
+            own, allowed = self.vectors[owners[0]], self.mdp.stage(step).allowed[states]
             scores = beliefs @ own.values[:, own.states.searchsorted(states)].T
             for action, members in grouped(own.actions):
-                values[:, action] = scores[:, members].max(axis=1) if allowed[action] else -np.inf
+                values[:, action] = scores[:, members].max(axis=1) if allowed[:, action].all() else -np.inf
         return values if np.isfinite(values).any() else super().action_values(states, beliefs, step)
 
     def best_actions(self, states: Ints, beliefs: Floats, step: int, values: Floats) -> Ints:
@@ -107,8 +107,7 @@ def listing_of(policy: StatePolicy | VectorPolicy, layout: Layout) -> Listing:
     def add(step: int, block: int, values: Floats, actions: Ints) -> None:
         nonlocal cells
         cells += len(values) * length
-        if cells > MOST_CELLS:
-            raise TooLargeError(f"its vectors would hold over {MOST_CELLS:,} numbers; use .npz")
+        _check_numbers(cells)
         seen, part = layout.place(step, block)
         whole = np.full((len(values), length), lister.floor)
         whole[:, part] = values
@@ -120,6 +119,11 @@ def listing_of(policy: StatePolicy | VectorPolicy, layout: Layout) -> Listing:
             if step == 0 and clock.opening:
                 add(-1, block, lister.before(block, values), np.zeros(1, int))
     return {seen: (np.vstack([v for v, _ in each]), np.hstack([a for _, a in each])) for seen, each in pieces.items()}
+
+
+def _check_numbers(count: int) -> None:
+    if count > MOST_CELLS:
+        raise TooLargeError(f"its vectors would hold over {MOST_CELLS:,} numbers; use .npz")
 
 
 class _Lister:
@@ -151,17 +155,26 @@ class _Lister:
             if not any(np.isin(states[~ended], each.states).all() for each in own):
                 blind, actions = self._blind
                 own.append(Vectors(0, states, blind[min(layer, len(blind) - 1)][:, states], actions))
-            if sum(len(each.actions) for each in own) * len(states) > MOST_CELLS:
-                raise TooLargeError(f"its vectors would hold over {MOST_CELLS:,} numbers; use .npz")
+            _check_numbers(sum(len(each.actions) for each in own) * len(states))
             values = np.vstack([self._widened(each, states) for each in own])
-            actions = np.hstack([each.actions for each in own])
-            allowed = mdp.stage(step).allowed[states][:, actions].T
-            kept = (actions >= 0) & allowed.any(axis=1)
-            if not kept.any():
-                raise DDNError("in some states this policy only acts at random, which the format cannot say; use .npz")
-            values = np.where(allowed, values, self.floor)
+            values, actions = self._allowed(values, np.hstack([each.actions for each in own]), states, step)
             values[:, ended] = mdp.terminal_values[states[ended]] * (step == 0 < self.layout.clock.last)
-            yield block, values[kept], actions[kept]
+            yield block, values, actions
+
+    def _allowed(self, values: Floats, actions: Ints, states: Ints, step: int) -> tuple[Floats, Ints]:
+        """Where a vector's action is forbidden, its plan takes the first allowed one, which needs its own vector."""
+        allowed, values, actions = self.mdp.stage(step).allowed[states], values[actions >= 0], actions[actions >= 0]
+        if not len(actions):
+            raise DDNError("in some states this policy only acts at random, which the format cannot say; use .npz")
+        banned, first = ~allowed[:, actions].T, allowed.argmax(axis=1)
+        parts = [(np.where(banned, self.floor, values), actions)]
+        for action in np.unique(first[banned.any(axis=0)]):
+            rows = banned.any(axis=1)
+            own = np.where(banned[rows] & (first == action), values[rows], self.floor)
+            parts.append((own, np.full(len(own), action)))
+        values, actions = np.vstack([each for each, _ in parts]), np.hstack([each for _, each in parts])
+        useful = (values > self.floor).any(axis=1) | self.mdp.ended[states].all()
+        return np.maximum(values[useful], self.floor), actions[useful]
 
     def before(self, block: int, values: Floats) -> Floats:
         """The opening step's one vector: after each first sight, the best of those for step 0."""
