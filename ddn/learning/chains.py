@@ -135,6 +135,8 @@ class _Layout:
         for state in model.observed:
             if len(np.unique(state.initial.outcomes)) == 1:
                 self.read[state.name][(self.steps == 0) & (self.read[state.name] == BLANK)] = state.initial.outcomes[0]
+        if model.ending:  # a later row shows that the problem had not ended
+            self.read[model.ending.name][:-1][self.steps[1:] > 0] = 0
         self.chosen = dict(zip((each.name for each in model.decisions), rows.actions.T, strict=True))
         self.chosen[STEP] = np.searchsorted(model.phase_starts, np.maximum(self.steps - 1, 0), side="right") - 1
         self.unseen = [each.name for each in model.observed if (self.read[each.name] == BLANK).any()]
@@ -185,7 +187,7 @@ class _Layout:
 
     def _moves(self, part: Part, rows: Ints, before: Space | None, after: Space) -> Ints:
         """Add the matrices of rows that have the same variables uncertain. Returns each row's case."""
-        begins, ending = before is None, self.model.ending
+        begins = before is None
         order = self.model.initial_order if begins else self.model.transition_order
         own = set(part.nodes)
         states: list[State] = [state for state in order if state.name in own]
@@ -193,12 +195,9 @@ class _Layout:
             each.initial.renamed({axis: next_name(axis) for axis in each.initial.axes}) if begins else each.transition
             for each in states
         ]
-        goes_on = [ending.now] if ending and ending.name in own and not begins else []
         uncertain = {next_name(each.name) for each in after.variables}
-        named = [axis for table in tables for axis in table.axes] + [a for each in goes_on for a in each.parents]
+        named = [axis for table in tables for axis in table.axes]
         numbers, count, case = self._cases(part, rows, named, before or Space(()), "", uncertain)
-        for table in goes_on:
-            case = _taken(case, np.broadcast_to(table.lookup(case | {table.axes[-1]: 0}) > 0, case[_OWNER].shape))
         for number, (state, table) in enumerate(zip(states, tables, strict=True)):
             if table.axes[-1] in uncertain:
                 table_rows = np.broadcast_to(table.rows(case), case[_OWNER].shape)

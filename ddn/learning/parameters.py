@@ -18,7 +18,7 @@ from ddn.network.sources import Place
 
 Score = Callable[[Floats], float]
 _WORDS = {"name", "description", "values", "options", "default", "given", "of", "columns", "observed", "read_at_start"}
-_NUDGE, _HALVINGS, _PROPOSALS = 1e-4, 30, 5
+_NUDGE, _HALVINGS, _PROPOSALS = 1e-4, 30, 3
 
 
 def definitions(document: Mapping[str, Any]) -> Iterator[tuple[str, Place]]:

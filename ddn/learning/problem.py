@@ -91,7 +91,9 @@ class Problem:
     def check_possible(self, logs: Sequence[Log], chains: Chains) -> None:
         """The filter words what is wrong with a log that the starting numbers or the model's rules exclude."""
         model, rows, steps = self.model, chains.rows, chains.steps
-        refused = model.forbids(np.roll(rows.readings[:, : len(model.observed)], 1, axis=0), rows.actions, steps - 1)
+        before = np.roll(rows.readings, 1, axis=0)
+        refused = model.forbids(before[:, : len(model.observed)], rows.actions, steps - 1)
+        refused |= before[:, -1] > 0 if model.ending else False
         refused = (refused & (steps > 0)) | (steps > (model.horizon or np.inf))
         is_impossible = chains.log_likelihoods(self.start, self.densities(self.start, chains)) == -np.inf
         for unit in np.flatnonzero(is_impossible | np.logical_or.reduceat(refused, np.flatnonzero(steps == 0)))[:1]:

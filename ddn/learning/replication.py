@@ -41,7 +41,8 @@ def checks_of(problem: Problem, draws: Floats, seed: int, progress: Progress) ->
     earlier = {name: _latest(column, chains.steps)[rows - 1] for name, column in columns.items()}
     order = np.concatenate([np.zeros(0, int), *(some for _, some in phases)])
 
-    def statistics(log: Log) -> dict[Name, float]:
+    def statistics(log: Log) -> dict[Name, Floats]:
+        """Each one's total, and how many rows it is over."""
         sums: dict[Name, Floats] = {}
         for name, column in _columns(log).items():
             if name in columns:
@@ -49,7 +50,7 @@ def checks_of(problem: Problem, draws: Floats, seed: int, progress: Progress) ->
                 for statistic, terms in _terms(log, name, column, earlier[name][order], real):
                     key, counted = (log.model.generic(name), statistic), ~np.isnan(terms + real)
                     sums[key] = sums.get(key, np.zeros(2)) + np.array([terms[counted].sum(), counted.sum()])
-        return {key: float(total / count) for key, (total, count) in sums.items() if count}
+        return {key: each for key, each in sums.items() if each[1]}
 
     observed, replicated = statistics(chains.rows.rows(rows[order])), []
     for number, numbers in enumerate(draws if observed else ()):
@@ -62,7 +63,7 @@ def checks_of(problem: Problem, draws: Floats, seed: int, progress: Progress) ->
             reached, readings, _ = world.step(states[rows[some] - 1], options, step, uniforms)
             parts.append(world.measured(reached, options, readings, step, uniforms))
         replicated.append(statistics(joined(problem.model, parts)))
-    return [_check(key, value, np.array([each[key] for each in replicated])) for key, value in observed.items()]
+    return [_check(key, *own, np.array([each[key][0] for each in replicated])) for key, own in observed.items()]
 
 
 def _columns(log: Log) -> dict[str, Floats]:
@@ -93,9 +94,11 @@ def _terms(log: Log, name: str, column: Floats, earlier: Floats, real: Floats) -
     yield "share unchanged", np.where(np.isnan(earlier), np.nan, column == earlier)
 
 
-def _check(name: Name, observed: float, replicated: Floats) -> Check:
+def _check(name: Name, total: float, count: float, totals: Floats) -> Check:
+    observed, replicated = float(total / count), totals / count
+    spread = max(replicated.std(), name[1].startswith("share") / count)  # a rare value may be in no replica
     low, high = np.quantile(replicated, [0.05, 0.95]).tolist()
     is_level = np.isclose(replicated, observed, rtol=1e-12, atol=0)
     p_value = float(((replicated > observed) & ~is_level).mean() + is_level.mean() / 2)
-    fails = p_value in (0, 1) and abs(observed - replicated.mean()) > _RARE * replicated.std()
+    fails = p_value in (0, 1) and abs(observed - replicated.mean()) > _RARE * spread
     return Check(*name, observed, low, high, p_value, bool(fails))

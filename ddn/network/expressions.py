@@ -1,6 +1,7 @@
 """Numbers in a model: plain, or arithmetic on named parameters. The text is parsed, never run."""
 
 import ast
+import functools
 import math
 import operator
 import re
@@ -62,11 +63,6 @@ def span(text: str, parameters: Mapping[str, float]) -> tuple[int, float]:
 def _calculate(text: str, parameters: Mapping[str, float]) -> float:
     if len(text) > LONGEST_EXPRESSION:
         raise ModelError(f"an expression may have at most {LONGEST_EXPRESSION} characters")
-    not_arithmetic = f"{text!r} is not a number, or arithmetic (+ - * / ** exp log sqrt) on parameters"
-    not_arithmetic += next((f"; {cure}" for mark, cure in _HABITS.items() if mark in text), "")
-
-    # Python's keywords, such as lambda, are fine names here. A suffix on every name hides them from its parser.
-    source = re.sub(r"(?<![\w.])[^\W\d]\w*", r"\g<0>_", text)
 
     def value(node: ast.expr) -> float:
         match node:
@@ -82,13 +78,24 @@ def _calculate(text: str, parameters: Mapping[str, float]) -> float:
                 return _BINARY[type(op)](value(left), value(right))
             case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name[:-1] in _FUNCTIONS:
                 return _FUNCTIONS[name[:-1]](value(argument))
-        raise ModelError(not_arithmetic)
+        raise _not_arithmetic(text)
 
     try:
-        return value(ast.parse(source, mode="eval").body)
+        return value(_parsed(text))
     except ModelError:
         raise
     except SyntaxError:
-        raise ModelError(not_arithmetic) from None
+        raise _not_arithmetic(text) from None
     except (ArithmeticError, ValueError) as error:
         raise ModelError(f"cannot work out {text!r}: {error}") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(text: str) -> ast.expr:
+    # Python's keywords, such as lambda, are fine names here. A suffix on every name hides them from its parser.
+    return ast.parse(re.sub(r"(?<![\w.])[^\W\d]\w*", r"\g<0>_", text), mode="eval").body
+
+
+def _not_arithmetic(text: str) -> ModelError:
+    cure = next((f"; {cure}" for mark, cure in _HABITS.items() if mark in text), "")
+    return ModelError(f"{text!r} is not a number, or arithmetic (+ - * / ** exp log sqrt) on parameters{cure}")

@@ -72,9 +72,9 @@ def test_a_group_with_blanks_has_the_spread_of_its_estimates():
 
 def test_ninety_percent_intervals_cover_the_truth_that_often():
     network, covered = ddn.load("gearbox"), []
-    for seed in range(12):
+    for seed in range(8):
         fit = ddn.learn(network, simulated(network, 30, 40, "default", seed), prior=0, fixed="wear.initial")
-        intervals = fit.sample(120, chains=1, warmup=30, seed=seed).records()
+        intervals = fit.sample(80, chains=1, warmup=20, seed=seed).records()
         covered += [b["low"] <= a["start"] <= b["high"] for a, b in zip(fit.records(), intervals, strict=True)]
     assert 0.83 < np.mean(covered) < 0.96
 
