@@ -7,8 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from ddn.arrays import Floats, Ints, strides_of
+from ddn.inference.belief import BLANK, places_in
 from ddn.inference.log import Log
-from ddn.inference.step_tables import StepTables
+from ddn.inference.step_tables import StepTables, seen_name
 from ddn.model.factored import Model
 from ddn.model.gaussian import Gaussian
 from ddn.model.variables import Space, next_name
@@ -18,12 +19,17 @@ _IN_ORDER = np.zeros((0, 0), np.int32)  # stands for regimes that are the cells 
 
 
 def soft_names(rows: Log) -> tuple[str, ...]:
-    return (*rows.likelihoods, *rows.numbers)
+    """As `StepTables.factors` takes them."""
+    if not rows.numbers:
+        return tuple(rows.likelihoods)
+    columns = places_in(rows.model).readables
+    with_bins = (seen_name(name) for name in rows.numbers if rows.readings[:, columns[name]].max(initial=BLANK) > BLANK)
+    return (*rows.likelihoods, *rows.numbers, *with_bins)
 
 
 def soft_evidence(model: Model, rows: Log) -> tuple[Floats, Floats | float]:
-    """The weights of `soft_names` side by side, each scaled to a peak of one; and the log of the scale, by row.
-    A weight too small for a float is given as its log, which is told from a weight by being negative."""
+    """The weights of the likelihoods and then the numbers, side by side, each scaled to a peak of one;
+    and the log of the scale, by row. A weight too small for a float is given as its log, which is negative."""
     parts: list[Floats] = []
     scales: Floats | float = 0.0
     for likelihoods in rows.likelihoods.values():

@@ -32,17 +32,20 @@ class StepTables:
         return uncertain_in(self.model, observed) if np.count_nonzero(observed == BLANK) else self.hidden
 
     def factors(self, move: Move, after: Collection[str], soft: Collection[str]) -> list[tuple[str, Factor]]:
-        """Each factor with its node. `after` names the variables with a next axis, and `soft` the soft evidence."""
+        """Each factor with its node. `after` names the variables with a next axis, and `soft` the soft evidence.
+        A sensor that has numbers there has no factor for its bins, unless its `seen_name` is there too."""
         model, factors = self.model, self._moves(move)
         for state in model.observed:
             if state.name in after:
-                seen = _seen(state.name)
+                seen = seen_name(state.name)
                 factors.append((state.name, Factor(identity(next_name(state.name), seen, state.size), seen)))
         readings = {sensor.name: sensor.reading for sensor in model.emitters}
-        factors += [(name, Factor(each.renamed({name: _seen(name)}), _seen(name))) for name, each in readings.items()]
+        for name, each in readings.items():
+            if name not in model.gaussians or name not in soft or seen_name(name) in soft:
+                factors.append((name, Factor(each.renamed({name: seen_name(name)}), seen_name(name))))
         readings |= {name: gaussian.regimes for name, gaussian in model.gaussians.items()}
         column = 0
-        for name in soft:
+        for name in (name for name in soft if name in self.sizes):
             table = readings.get(name) or Table.from_dense((next_name(name),), np.ones(self.sizes[name]))
             factors.append((name, Factor(table, soft=column)))
             column += table.shape[-1]
@@ -52,7 +55,7 @@ class StepTables:
         """The column of the context for each axis that is known."""
         model = self.model
         columns = {decision.name: column for column, decision in enumerate(model.decisions)}
-        columns |= {_seen(each.name): self._first_reading + column for column, each in enumerate(model.readables)}
+        columns |= {seen_name(each.name): self._first_reading + column for column, each in enumerate(model.readables)}
         for column, state in enumerate(model.observed):
             if state.name not in before:
                 columns[state.name] = self._first_known + column
@@ -97,7 +100,7 @@ class StepTables:
         return factors
 
 
-def _seen(name: str) -> str:
+def seen_name(name: str) -> str:
     """The context that holds a variable's reading. No variable's name can start like this."""
     return next_name(next_name(name))
 

@@ -16,8 +16,8 @@ from ddn.wording import significant
 
 MOST_BINS = 16
 MOST_REGIMES = 5000
-_MOST_APART = 4  # more sensors than this would have only two bins each
-_MOST_COMBINATIONS = 81
+_MOST_COMBINATIONS, _MOST_IN_A_COPY = 81, 16
+_FEWEST_APART = 3  # sensors that would have fewer bins each are pooled
 _SHARE_KEPT = 0.98  # of the mutual information between the reading and a regime drawn evenly
 _CANDIDATE_CUTS = 200
 _POINTS = 8192
@@ -28,15 +28,17 @@ _MOST_COLUMNS_NAMED = 3
 _LEAST_CHANCE = 1e-12
 
 
-def with_bins(sensors: Sequence[Sensor]) -> list[Sensor]:
+def with_bins(sensors: Sequence[Sensor], repeated: bool) -> list[Sensor]:
     """The sensors, with the Gaussian ones' `values` and `reading` filled in. Planners list every combination of bins,
     so of many sensors, those with the same parents are pooled: the first has bins for them all."""
     gaussians = {each.name: each.gaussian for each in sensors if each.gaussian}
+    combinations = _MOST_IN_A_COPY if repeated else _MOST_COMBINATIONS
+    are_many = _FEWEST_APART ** len(gaussians) > combinations
     pools: dict[object, dict[str, Gaussian]] = {}
     for name, each in gaussians.items():
         likeness = (each.regimes.parents, (each.regimes.outcomes == len(each.means)).tobytes())
-        pools.setdefault(likeness if len(gaussians) > _MOST_APART else name, {})[name] = each
-    most = int(np.clip(_MOST_COMBINATIONS ** (1 / max(len(pools), 1)) + 1e-9, 2, MOST_BINS))
+        pools.setdefault(likeness if are_many else name, {})[name] = each
+    most = int(np.clip(combinations ** (1 / max(len(pools), 1)) + 1e-9, 2, MOST_BINS))
     done = {sensor.name: sensor for pool in pools.values() for sensor in _pool_with_bins(pool, most)}
     return [done.get(each.name, each) for each in sensors]
 

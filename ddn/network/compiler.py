@@ -227,7 +227,7 @@ class _Compiler:
         scopes = self._scopes(variant)
         return _Nodes(
             [_state(variant, name, scopes) for name in variant.section("state")],
-            with_bins([_sensor(variant, name, scopes) for name in variant.section("sensors")]),
+            with_bins([_sensor(variant, name, scopes) for name in variant.section("sensors")], bool(variant.component)),
             _utilities(variant, "utilities", scopes),
             _utilities(variant, "final_utilities", scopes),
             list(_forbidden(variant, scopes)),

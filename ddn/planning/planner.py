@@ -13,6 +13,7 @@ from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.horizons import ALREADY_ENDED, check_step, earlier
 from ddn.model.variables import NO_READING
 from ddn.planning.advice import Advice, Alternative, Branch, Plan
+from ddn.planning.binned import rests_on_bins
 from ddn.simulation.policy import Policy, Situation
 
 MOST_PLAN_NODES = 5000
@@ -89,7 +90,8 @@ class FlatPlanner(ABC):
             return self._plan(flat, step, best, float(values[best]), depth, width, [MOST_PLAN_NODES])
 
         met = uppers is not None and np.allclose(uppers[ranked], values[ranked], rtol=1e-9, atol=1e-12)
-        return Advice(alternatives, self.method, bool(met), project, self.model)
+        exact = bool(met) and (self.exact or not rests_on_bins(self.model))
+        return Advice(alternatives, self.method, exact, project, self.model)
 
     def check_step(self, step: int) -> None:
         check_step(self.model, self.end, step)

@@ -19,6 +19,7 @@ from ddn.planning.probing import Probe
 
 # Two beliefs share a node if they lead to the same actions along this many of the likeliest continuations.
 CONTINUATIONS = 60
+_BINNED_BELIEFS = 600  # for one comparison; after bins no two beliefs are the same, so each costs its own work
 _MOST_PLACINGS = 1500
 _DIGITS = 9
 
@@ -86,6 +87,8 @@ class _Walk:
         self.probe, self.pomdp = probe, flatten_to_pomdp(probe.model)
         self._points: dict[tuple[int, bytes, bytes], _Point] = {}
         self._last_step = probe.model.phase_starts[-1] if probe.end is None else probe.end
+        affordable = max(_BINNED_BELIEFS // self.pomdp.percepts.size, 2) if probe.model.gaussians else CONTINUATIONS
+        self._continuations = min(CONTINUATIONS, affordable)
 
     def graph(self, belief: Belief | None, most_nodes: int) -> PolicyGraph:
         kept: list[_Point] = []
@@ -159,7 +162,7 @@ class _Walk:
         order = count()
         seen: set[tuple[_Point, _Point]] = set()
         pairs = [(-1.0, next(order), point, other)]
-        while pairs and len(seen) < CONTINUATIONS:
+        while pairs and len(seen) < self._continuations:
             weight, _, mine, theirs = heapq.heappop(pairs)
             if mine is theirs or (mine, theirs) in seen:
                 continue

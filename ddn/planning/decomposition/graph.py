@@ -172,8 +172,10 @@ def _walk(
             following = (random.random(walkers) > _STRAYING) & (np.arange(walkers) < 0.75 * walkers)
             planned = after.actions == guide(layer, contexts, beliefs)[after.rows]
             odds = np.where(following[after.rows], np.sqrt(after.chances) * (planned + 1e-9), odds)
-        order = np.lexsort((random.exponential(size=len(odds)) / odds, after.rows))
-        drawn = order[np.searchsorted(after.rows[order], np.arange(walkers))]
+        waits, shortest = random.exponential(size=len(odds)) / odds, np.full(walkers, np.inf)
+        np.minimum.at(shortest, after.rows, waits)
+        winners = np.flatnonzero(waits == shortest[after.rows])
+        drawn = winners[np.unique(after.rows[winners], return_index=True)[1]]
         contexts, beliefs = after.contexts[drawn], after.beliefs[drawn]
         met.append((contexts, beliefs))
     return np.concatenate([each[0] for each in met]), np.concatenate([each[1] for each in met])
