@@ -44,9 +44,7 @@ _ONLY_LIVE = ("journal", "history", "order", "check_order")
 )
 @horizon_option(help="Decide by exact lookahead over this many decisions.")
 @time_option(help="Search this long before every decision.")
-@click.option(
-    "-o", "--log", "log_path", metavar="FILE", help="Write the episodes as a log (.csv, .xlsx or .jsonl)."
-)
+@click.option("-o", "--log", "log_path", metavar="FILE", help="Write the episodes as a log (.csv, .xlsx or .jsonl).")
 @worker_options
 @click.option("--live", is_flag=True, help="Follow a real machine: prompts on a terminal, JSON lines on a pipe.")
 @click.option(

@@ -91,9 +91,9 @@ def test_a_slip_in_the_log_names_only_what_is_at_fault(log, words):
 
 
 def test_the_wrong_file_is_told_its_cure():
-    Path("log.xlsx").write_bytes(b"PK\x03\x04\xff")
+    Path("log.ods").write_bytes(b"PK\x03\x04\xff")
     Path("log.csv").write_text("drip\ndry\n")
-    assert 'a workbook; save its sheet as "CSV UTF-8"' in invoke("filter pump log.xlsx", 2).stderr
+    assert 'a workbook; save its sheet as "CSV UTF-8"' in invoke("filter pump log.ods", 2).stderr
     assert "give the model first" in invoke("decide log.csv station.yaml", 2).stderr
     assert "did you mean station.yaml?" in invoke("check station", 2).stderr
     with pytest.raises(ddn.DDNError, match=r"a log comes from `ddn\.read_log"):
