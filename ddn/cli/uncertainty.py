@@ -14,7 +14,6 @@ from ddn.cli.learn import MOST_LINES, fit_as_json, fitting_options, logs_of
 from ddn.cli.output import absent_columns, note_absent, print_json, print_some, print_table, progress, say
 from ddn.errors import DDNError, unknown
 from ddn.extras import optional
-from ddn.model.variables import label
 from ddn.wording import counted, significant
 
 if TYPE_CHECKING:
@@ -115,6 +114,8 @@ def uncertainty(
     for line in bands.summary() if bands else ():
         say(line)
     if across:
+        from ddn.model.variables import label
+
         say(" ".join([f"Do: {label(across.action)}.", *across.summary()]))
         if across.holds < 1:
             print_some([f"{share:4.0%}  {label(action)}" for action, share in across.shares], "other")
