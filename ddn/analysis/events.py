@@ -29,8 +29,9 @@ class Quantities:
         counts = [each for each in model.counts if each.axes <= states and not each.name.startswith(NEXT)]
         self.by_name: dict[str, Variable] = {each.name: each for each in (*model.states, *counts)}
         for sensor in model.emitters:
-            gauges = {column: gauge(model, column) for column in sensor.gaussian.columns} if sensor.gaussian else None
-            self.by_name |= gauges or {sensor.name: sensor}
+            self.by_name |= {
+                name: gauge(model, name) if sensor.gaussian else sensor for name in model.columns_of(sensor)
+            }
 
     def named(self, name: str) -> list[Variable]:
         """One variable; or, for a name such as `pump.health`, that of every copy."""

@@ -30,7 +30,7 @@ _FLOOR, _FADING = 1e-100, 1e-50
 # Where every cell leads wherever any does, a weight below exp(-_FAINT) can be raised to that and change nothing,
 # as long as the row's total is above _LEAST_TOTAL.
 _FAINT, _LEAST_TOTAL = 345.0, 1e-75
-_NOTCHES = 64
+_NOTCHES, _CACHED_ROWS = 64, 1000
 _EXPONENTIALS = np.exp(-np.arange(_FAINT * _NOTCHES + 1) / _NOTCHES)
 _IN_REGISTERS = 8  # up to this size a sum at a time is quicker; past it, a vectorised row at a time
 
@@ -109,9 +109,11 @@ class Matrices:
     def forward(self, beliefs: Floats, context: Ints, logs: Floats | None) -> Sweep | None:
         """`logs` are the (cells, rows) log densities of any numbers, and are turned into weights."""
         rows, cells = len(context), beliefs.shape[1]
-        weights, peaks = (np.empty((cells, 0)), np.zeros(1)) if logs is None else (logs, np.empty(rows))
+        weights, peaks = (np.empty((cells, 0)), np.zeros(1)) if logs is None else (logs, logs[0].copy())
+        if weights.size and _weigh.sized(10 * weights.size)(weights, peaks, _EXPONENTIALS) and not self.mixes:
+            return None
         trail, totals, cases = np.empty((rows, cells)), np.empty(rows), np.full(rows, self.first, np.int32)
-        if not self.loop(_forward, weights, self.forwards, self.strides, beliefs, context, trail, totals, peaks, cases):
+        if not self.loop(_forward, weights, self.forwards, self.strides, beliefs, context, trail, totals, cases):
             return None
         return Sweep(self, trail, np.add(np.log(totals, out=totals), peaks, out=totals), cases, weights)
 
@@ -122,23 +124,27 @@ class Matrices:
         return kernel.sized(rows * (cells + 5) ** 2 or math.inf)(size, period, floor, weights, *arguments)
 
 
-def _weigh(cells: int, weights: Floats, at: np.uint64, peaks: Floats) -> bool:
-    """Turn a row's logs into weights with a peak of one. Returns whether none was faint."""
-    peak, is_clear = weights[0, at], True
-    for cell in range(1, cells):
-        peak = max(peak, weights[cell, at])
-    peaks[at] = peak
-    for cell in range(cells):
-        fall = peak - weights[cell, at]
-        is_clear &= fall < _FAINT
-        # numpy's exp would take half of the pass. A table and a short series are as accurate.
-        notches = min(fall, _FAINT) * _NOTCHES
-        rest = (int(notches) - notches) / _NOTCHES
-        series = 1 + rest * (
-            1 + rest * (1 / 2 + rest * (1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720)))))
-        )
-        weights[cell, at] = _EXPONENTIALS[np.uint64(notches)] * series
-    return is_clear
+def _weigh_rows(weights: Floats, peaks: Floats, exponentials: Floats) -> bool:
+    """Turn (cells, rows) logs into weights with a peak of one in each row. Returns whether any was faint."""
+    faint = 0
+    for first in range(0, len(peaks), _CACHED_ROWS):
+        highest = peaks[first : first + _CACHED_ROWS]
+        for cell in range(len(weights)):
+            logs = weights[cell, first : first + _CACHED_ROWS]
+            for row in range(len(logs)):
+                highest[row] = max(highest[row], logs[row])
+        for cell in range(len(weights)):
+            logs = weights[cell, first : first + _CACHED_ROWS]
+            for row in range(len(logs)):
+                faint += highest[row] - logs[row] > _FAINT
+                logs[row] = min(highest[row] - logs[row], _FAINT) * _NOTCHES
+            # numpy's exp would take half of the pass. A table and a short series are as accurate.
+            for row in range(len(logs)):
+                notch = np.int32(logs[row])
+                x = (notch - logs[row]) * (1 / _NOTCHES)
+                series = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
+                logs[row] = exponentials[np.uint32(notch)] * series
+    return faint > 0
 
 
 def _rescale(cells: int, table: Floats, floor: float) -> bool:
@@ -179,7 +185,6 @@ def _forward_rows(
     context: Ints,
     trail: Floats,
     totals: Floats,
-    peaks: Floats,
     cases: Ints,
 ) -> bool:
     cells, rows = len(size) or trail.shape[1], len(context) // len(beliefs)
@@ -199,8 +204,6 @@ def _forward_rows(
                 at, total = np.uint64(unit * rows + done), 0.0
                 _multiply(cells, matrices, np.uint64(cases[at]), source, target)
                 if weights.shape[1]:
-                    if not _weigh(cells, weights, at, peaks) and floor:
-                        return False
                     for cell in range(cells):
                         target[cell] *= weights[cell, at]
                 for cell in range(cells):
@@ -252,5 +255,6 @@ def _back_rows(
     return True
 
 
+_weigh = Kernel(_weigh_rows)
 _matrices = lru_cache(maxsize=16)(Matrices.of)
-_forward, _back = Kernel(_forward_rows, [_rescale, _multiply, _weigh]), Kernel(_back_rows, [_rescale, _multiply])
+_forward, _back = Kernel(_forward_rows, [_rescale, _multiply]), Kernel(_back_rows, [_rescale, _multiply])

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 import numpy as np
 from scipy import special
 
-from ddn.arrays import Floats
+from ddn.arrays import Floats, Ints
 from ddn.errors import TooLargeError, listed
 from ddn.model.factored import Sensor
 from ddn.model.gaussian import Gaussian, log_densities
@@ -98,7 +98,7 @@ def _intervals(means: Floats, deviations: Floats, most: int) -> tuple[tuple[str,
     gains = np.full((len(edges), len(edges)), -np.inf)
     gains[starts, stops] = _information(np.maximum(some[:, stops] - some[:, starts], 0))
     wanted = _SHARE_KEPT * gains.diagonal(1).sum() - 1e-9
-    best, previous = gains[0], []
+    best, previous = gains[0], list[Ints]()
     while len(previous) + 1 < most and best[-1] < wanted:
         totals = best[:, None] + gains
         previous.append(totals.argmax(axis=0))
