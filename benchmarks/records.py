@@ -165,8 +165,8 @@ def scores(found, lives):
     }
 
 
-def turbofans(folder):
-    found = remaining_lives(engines(folder, "train_FD001.txt"), engines(folder, "test_FD001.txt"))
+def turbofans(folder, **settings):
+    found = remaining_lives(engines(folder, "train_FD001.txt"), engines(folder, "test_FD001.txt"), **settings)
     return scores(found, np.loadtxt(folder / "RUL_FD001.txt"))
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ddn.checks import check_whole_number
 from ddn.errors import DDNError, listed, unknown
 from ddn.files import PathLike, replacing
@@ -29,6 +31,7 @@ from ddn.wording import counted
 MOST_STAGES, MOST_SPEEDS = 200, 10
 _STAGES_TRIED = (1, 2, 3, 4, 5, 6, 8, 10)
 _ROWS_A_STAGE = 3
+_WILD = 20  # times the range of nine readings in ten
 _ITERATIONS, _GAIN_A_ROW = 200, 1e-4
 
 
@@ -82,8 +85,10 @@ class Proposal(Records):
         for name, why in self.left_out.items():
             kinds.setdefault(f"Left out ({why})", []).append(name)
         lines += [f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names]
-        if roles.decision:
-            lines.append(f"Options of {roles.decision} that renew the unit: {listed(self.renewals) or 'not one'}.")
+        if self.renewals:
+            lines.append(f"Options of {roles.decision} that renew the unit: {listed(self.renewals)}.")
+        elif roles.decision:
+            lines.append(f"No option of {roles.decision} seems to renew the unit, so none has any effect in the model.")
         else:
             lines.append(f"No decision was named, so the model assumes one: {roles.control}={REPLACE} leads to s1.")
         return lines
@@ -150,7 +155,9 @@ def propose(
     search = _Search(roles, units, len(counts) + (len(roles.options) if renewals is None else 0), progress)
     for option in shape.renewals if renewals is None else ():
         without = replace(shape, renewals=tuple(each for each in shape.renewals if each != option))
-        shape = min(without, shape, key=lambda each: search.fitted(each).bic)
+        # A job that accounts for every return from failure renews, however seldom it was done.
+        rivals = map(search.fitted, (without, shape))
+        shape = min(rivals, key=lambda each: (each.start.recoveries > 0, each.bic)).start.shape
     tried: list[_Candidate] = []
     for count in counts:
         tried.append(search.fitted(replace(shape, stages=count)))
@@ -234,6 +241,10 @@ def _warnings(best: _Candidate, counts: list[int], order: str | None) -> list[st
             f"A blank {roles.failure} was taken as no failure. Other commands take a blank as unknown, so write "
             f"{roles.discrete[str(roles.failure)][0]!r} there."
         )
+    for name, numbers in zip(roles.numeric, start.numbers.T, strict=True):
+        low, high = np.nanquantile(numbers, [0.05, 0.95])
+        for wild in numbers[np.abs(numbers - (low + high) / 2) > _WILD * (high - low)][: int(high > low)]:
+            found.append(f"{name} reads {wild:g}, far from the rest. If that is a fault code, leave such cells blank.")
     if not best.fit.converged:
         found.append(f"The fit had not settled after {_ITERATIONS} iterations.")
     if thin := len(best.fit.thin):

@@ -16,7 +16,7 @@ from ddn.formats.logs.columns import UNIT
 from ddn.formats.logs.sources import Source, read_table
 from ddn.formats.sheet import folded, number_in
 from ddn.inference.log import LARGEST_NUMBER
-from ddn.model.variables import STEP
+from ddn.model.variables import ENDING, STEP
 from ddn.simulation.results import TRUE_STATE
 from ddn.wording import counted
 
@@ -78,7 +78,13 @@ class Cells:
 
     def __init__(self, sources: Sequence[Source], unit_column: str | None = None, sheet: str | None = None) -> None:
         tables = [read_table(source, sheet=sheet) for source in sources]
-        self.table = pandas.concat(tables, ignore_index=True)
+        spellings = {folded(name): name for table in tables[::-1] for name in table}
+        alike = [each.rename(columns=lambda name: spellings[folded(name)]) for each in tables]
+        for each, table in zip(alike, tables, strict=True):
+            if each.columns.has_duplicates:
+                same = listed(table.columns[each.columns.duplicated(keep=False)])
+                raise DDNError(f"the columns {same} differ only in case or spacing; rename them")
+        self.table = pandas.concat(alike, ignore_index=True)
         self.unit = next((name for name in self.table if folded(name) == UNIT), None)
         self.unit = self.unit if unit_column is None else self.heading(unit_column)
         owners = [np.arange(len(tables)).repeat([len(each) for each in tables]), *[self.unit] * bool(self.unit)]
@@ -122,8 +128,8 @@ class Cells:
             return "text that seldom repeats"
         if is_asked_for:
             return None
-        if name.startswith(TRUE_STATE):
-            return "a simulation's true state"
+        if name.startswith((TRUE_STATE, f"{STEP}.")):
+            return "known only in a simulation"
         if _IDENTIFIERS.fullmatch(folded(name)):
             return "an identifier"
         if _TIMES.fullmatch(folded(name)) or self.is_counter(name):
@@ -166,6 +172,8 @@ def roles_in(
     for name in [each for each in log.table if each not in (roles.decision, roles.failure, log.unit)]:
         if time is not None and name == log.heading(time):
             roles.left_out[name] = "a time"
+        elif ends_in_failure and folded(name) == ENDING:
+            roles.left_out[name] = "a reserved name"
         elif asked is not None and name not in asked:
             roles.left_out[name] = "not asked for"
         elif why := log.why_useless(name, asked is not None):

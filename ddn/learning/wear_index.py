@@ -1,11 +1,12 @@
-"""Many sensors as one number, for units that wear in one way but each from its own baseline."""
+"""Many sensors as one number, for units that wear gradually but each from its own baseline."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas
 
+from ddn.arrays import Floats
 from ddn.checks import check_whole_number
 from ddn.errors import DDNError
 from ddn.formats.logs.sources import Source
@@ -17,10 +18,15 @@ _LEAST_ROOM = 0.1  # a unit that begins at the level of failure would otherwise 
 
 @dataclass(frozen=True)
 class WearIndex:
-    """A weighted sum of columns that, with `offset`, is 0 in a typical new unit and 1 at failure."""
+    """Wear is the `weights`' sum of a unit's drift from its baseline, over the room that the baseline leaves.
 
-    weights: Mapping[str, float]
-    offset: float
+    That room is the `room_weights`' sum of the way from the baseline to the usual readings `at_failure`.
+    """
+
+    columns: list[str]
+    weights: list[float]
+    room_weights: list[float]
+    at_failure: list[float]
     baseline_rows: int
     unit_column: str | None = None
 
@@ -33,38 +39,56 @@ class WearIndex:
         baseline_rows: int = 30,
         unit_column: str | None = None,
     ) -> "WearIndex":
-        """From logs that all end in failure: the sum that moves furthest in a life, for its spread at failure."""
+        """From logs that all end in failure. The wear is 0 at the baseline, and 1 at failure on average."""
         check_whole_number("baseline_rows", baseline_rows, 1, 10**6)
         log = Cells(as_sources(logs), unit_column)
-        names = roles_in(log, columns).numeric
-        if not names:
+        if not (names := roles_in(log, columns).numeric):
             raise DDNError("a wear index needs numeric columns that vary")
-        table = pandas.DataFrame({name: log.numbers(name) for name in names}).dropna()
+        table = _numbers(log, names).dropna()
         by_unit = table.groupby(log.units[table.index])
-        early, late, scales = by_unit.head(baseline_rows), by_unit.tail(_LAST_ROWS), table.std()
-        if len(late) <= 2 * len(names) or 2 * len(early) > len(table):
+        early, late = by_unit.head(baseline_rows), by_unit.tail(_LAST_ROWS)
+        if len(late) <= 2 * len(names) or len(table) < 2 * len(early):
             raise DDNError(
                 f"too little data for a wear index: it needs {2 * len(names) // _LAST_ROWS + 1} units, whose complete "
                 f"rows average twice the baseline's {baseline_rows}; give more, fewer columns or a shorter baseline"
             )
-        change = late.mean() - early.mean()
-        spread = (late / scales).cov().to_numpy() + 1e-9 * np.eye(len(names))
-        weights = np.linalg.solve(spread, change / scales) / scales
-        if not (reach := float(weights @ change)) > 0:
-            raise DDNError("the readings are the same at failure as when new, so they make no wear index")
-        return cls((weights / reach).to_dict(), -float(weights @ early.mean()) / reach, baseline_rows, unit_column)
+        room_weights = _steadiest(late - early.mean(), late - early.mean())
+        index = cls(names, [], room_weights, late.mean().tolist(), baseline_rows, unit_column)
+        drifts = index._drifts(log).dropna()
+        # The sum that is steadiest in the third quarter of life shows wear while there is still time to plan.
+        ages = by_unit.cumcount() / by_unit[names[0]].transform("size")
+        return replace(index, weights=_steadiest(drifts[ages.between(0.5, 0.75)], drifts.loc[late.index]))
 
     def added_to(self, log: Source) -> pandas.DataFrame:
-        """The log with a column `wear`: the share of the way from each unit's own baseline to failure.
+        """The log with a column `wear`, which is blank where any of its columns is.
 
-        The baseline is the mean of a unit's first `baseline_rows` sums, so those rows use later ones. The wear is
-        blank where any of its columns is.
+        The baseline is the mean of a unit's first `baseline_rows` complete rows, so those rows use later ones.
         """
-        columns = Cells([log], self.unit_column)
-        sums = pandas.Series(self.offset, columns.table.index)
-        for name, weight in self.weights.items():
-            if (numbers := columns.numbers(columns.heading(name))) is None:
-                raise DDNError(f"the wear index needs numbers under {name}")
-            sums += weight * numbers
-        baselines = sums.groupby(columns.units).transform(lambda own: own.dropna().head(self.baseline_rows).mean())
-        return columns.table.assign(wear=(sums - baselines) / (1 - baselines).clip(lower=_LEAST_ROOM))
+        cells = Cells([log], self.unit_column)
+        return cells.table.assign(wear=self._drifts(cells) @ self.weights)
+
+    def _drifts(self, log: Cells) -> pandas.DataFrame:
+        table = _numbers(log, self.columns)
+        complete = table.dropna()
+        early = complete.groupby(log.units[complete.index]).head(self.baseline_rows)
+        baselines = early.groupby(log.units[early.index]).mean().reindex(log.units).to_numpy()
+        rooms: Floats = (self.at_failure - baselines) @ self.room_weights
+        return (table - baselines) / np.maximum(rooms, _LEAST_ROOM)[:, None]
+
+
+def _numbers(log: Cells, names: list[str]) -> pandas.DataFrame:
+    columns = {name: log.numbers(log.heading(name)) for name in names}
+    for name in (name for name, numbers in columns.items() if numbers is None):
+        raise DDNError(f"the wear index needs numbers under {name}")
+    return pandas.DataFrame(columns)
+
+
+def _steadiest(changes: pandas.DataFrame, at_failure: pandas.DataFrame) -> list[float]:
+    """The weights whose sum of the changes is largest for its spread, scaled to a mean of 1 at failure."""
+    sizes = np.maximum((changes**2).mean() ** 0.5, 1e-100)
+    scaled = (changes / sizes).to_numpy()
+    # Regressing a constant on the changes gives Fisher's direction, even where their covariance is singular.
+    weights = np.linalg.lstsq(scaled, np.ones(len(scaled)))[0] / sizes
+    if not (reach := float(at_failure.mean() @ weights)) > 1e-9:
+        raise DDNError("the readings do not drift steadily towards failure, so they make no wear index")
+    return [float(weight) / reach for weight in weights]

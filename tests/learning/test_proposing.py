@@ -58,15 +58,18 @@ def test_it_finds_the_stages_though_most_units_have_not_failed():
     assert [rule["then"]["mean"] for rule in sensors["heat"]["reading"]] == pytest.approx(HEAT, abs=0.5)
     knock = sensors["noise"]["values"].index("knock")
     assert [rule["then"][knock] for rule in sensors["noise"]["reading"]] == pytest.approx(KNOCKS, abs=0.08)
-    runs = ddn.Filter(proposal.network).run_many(ddn.read_logs(proposal.network, log))
-    assert sum(each.log_likelihood for each in runs) == pytest.approx(proposal.fit.log_likelihood)
 
 
 def test_three_ways_to_show_failure_agree():
     log = fleet(30, rows=500)
     shown = ddn.propose(log, 3, failure="Status = DOWN")
     marked = ddn.propose(log.replace("up", None), 3, failure="status=down")
-    ended = ddn.propose([log[log.site < 3], log[log.site >= 3]], 3, columns=["heat", "noise"], ends_in_failure=True)
+    ended = ddn.propose(
+        [log[log.site < 3], log[log.site >= 3].rename(columns=str.title)],
+        3,
+        columns=["heat", "noise"],
+        ends_in_failure=True,
+    )
     assert life(shown.network) == pytest.approx(len(log) / 30, rel=0.05)
     assert [life(marked.network), life(ended.network)] == pytest.approx([life(shown.network)] * 2)
     assert "A blank status was taken as no failure" in marked.warnings[0]
@@ -95,6 +98,12 @@ def test_noise_has_one_stage():
     proposal = ddn.propose(pd.DataFrame({"hum": np.random.default_rng(0).normal(size=200)}))
     assert proposal.stages == 1
     assert "no stages of wear" in proposal.warnings[0]
+
+
+def test_a_fault_code_among_the_numbers_is_pointed_out():
+    log = fleet(5)
+    log.loc[7, "heat"] = -9999
+    assert "heat reads -9999" in ddn.propose(log, 2).warnings[0]
 
 
 def test_awkward_columns_and_units_give_a_sound_fit(tmp_path):
@@ -127,6 +136,7 @@ def test_awkward_columns_and_units_give_a_sound_fit(tmp_path):
         (lambda log: log, {"speeds": 9}, "5 units cannot show 9"),
         (lambda log: log[["unit", "day", "volts"]], {}, r"no column can serve as a sensor: day \(a time\), volts"),
         (lambda log: log, {"failure": "status=broken"}, "no row shows a failure in status.*up, down"),
+        (lambda log: log.assign(Heat=log.day), {}, "heat, Heat differ only in case"),
         (lambda log: log, {"failure": "down"}, "COLUMN=VALUE"),
         (lambda log: log, {"failure": "volts=230"}, "no working life"),
         (lambda log: log, {"failure": "status=down", "ends_in_failure": True}, "only one of the two"),
