@@ -24,6 +24,7 @@ from ddn.cli.own_policies import own_policies
 
 if TYPE_CHECKING:
     from ddn.analysis.savings.comparison import Comparison
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command(short_help="Say what the planner saves against the usual rules.")
@@ -55,7 +56,7 @@ if TYPE_CHECKING:
 @unit_option
 @json_option
 def compare(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     own: tuple[str, ...],
     policies: str | None,

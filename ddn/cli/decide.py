@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import click
 
@@ -24,6 +25,9 @@ from ddn.cli.output import absent_columns, note_absent, number, print_belief, pr
 from ddn.errors import listed
 from ddn.wording import without_caveat
 
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
+
 MOST_IN_TABLE = 12
 MOST_IN_JSON = 200
 MOST_CONTINGENCIES = 8
@@ -41,7 +45,7 @@ MOST_BELIEF_LINES = 16
 @unit_option
 @json_option
 def decide(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     horizon: int | None,
     policy: str | None,

@@ -15,6 +15,7 @@ from ddn.wording import counted, exactness
 
 if TYPE_CHECKING:
     from ddn.analysis.health.diagnosis import Diagnosis
+    from ddn.network.blueprint import Blueprint
 
 _LATEST_SPELLS = 6
 _NEGLIGIBLE = 1e-6
@@ -36,7 +37,7 @@ _NEGLIGIBLE = 1e-6
 @plot_option(help="Draw the beliefs' timeline (.svg, .png or .pdf).")
 @json_option
 def diagnose(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str,
     unit: str | None,
     faults: tuple[str, ...],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -24,6 +24,9 @@ from ddn.cli.inputs import (
 )
 from ddn.cli.output import progress
 from ddn.errors import DDNError
+
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
 
 _OF_A_POLICY = ("log", "unit", "policy", "horizon")
 # Each kind of picture, and the options that bear on it.
@@ -55,7 +58,7 @@ _KINDS = {
 @click.option("--method", metavar="NAME", help="convergence: solve by this method.")
 @time_option(help="convergence: solve for at most this long.")
 @unit_option
-def draw(network: ddn.DynamicDecisionNetwork, output: str, kind: str, **options: Any) -> None:
+def draw(network: Blueprint, output: str, kind: str, **options: Any) -> None:
     """Draw MODEL, as it stands after LOG if one is given.
 
     \b
@@ -80,7 +83,7 @@ def draw(network: ddn.DynamicDecisionNetwork, output: str, kind: str, **options:
 
 
 def _picture(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     kind: str,
     log: str | None = None,
     unit: str | None = None,
@@ -99,9 +102,7 @@ def _picture(
     return getattr(ddn, f"draw_{kind}")(network, planner, belief=belief, **looks)
 
 
-def _convergence(
-    network: ddn.DynamicDecisionNetwork, policy: str | None = None, method: str = "auto", time: float | None = None
-) -> Any:
+def _convergence(network: Blueprint, policy: str | None = None, method: str = "auto", time: float | None = None) -> Any:
     check_seconds(time)
     if policy is not None:
         return ddn.draw_convergence(ddn.load_policy(network, policy))

@@ -28,6 +28,7 @@ from ddn.wording import counted, rounded
 
 if TYPE_CHECKING:
     from ddn.analysis.reasons.explanation import Explanation
+    from ddn.network.blueprint import Blueprint
 
 LONGEST_HEADING = 36
 
@@ -43,7 +44,7 @@ LONGEST_HEADING = 36
 @unit_option
 @json_option
 def explain(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     horizon: int | None,
     policy: str | None,

@@ -21,6 +21,7 @@ from ddn.wording import counted, exactness
 if TYPE_CHECKING:
     from ddn.inference.filter import FilteredLog
     from ddn.model.factored import Model
+    from ddn.network.blueprint import Blueprint
 
 _JSON_CELLS_AT_ONCE = 50_000
 _MOST_COLUMNS = 8
@@ -43,7 +44,7 @@ _ROWS_A_TABLE = 20_000
 @worker_options
 @json_option
 def filter_log(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str,
     unit: str | None,
     smooth: bool,

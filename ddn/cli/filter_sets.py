@@ -12,13 +12,12 @@ from ddn.cli.output import absent_columns, note_absent, print_table, progress, s
 
 if TYPE_CHECKING:
     from ddn.inference.sets.filter import SetLog
+    from ddn.network.blueprint import Blueprint
 
 _MOST_COLUMNS = 8
 
 
-def print_sets(
-    network: ddn.DynamicDecisionNetwork, logs: list[ddn.Log], shown: list[str] | None, as_json: bool
-) -> None:
+def print_sets(network: Blueprint, logs: list[ddn.Log], shown: list[str] | None, as_json: bool) -> None:
     """With no `shown` variables, a wide model's are listed only after the last row."""
     tracker = ddn.SetFilter(network)
     with progress("filtering"):

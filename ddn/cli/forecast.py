@@ -27,6 +27,7 @@ from ddn.cli.output import absent_columns, note_absent, print_json, print_table,
 if TYPE_CHECKING:
     from ddn.analysis.forecasts.forecasting import Forecast
     from ddn.analysis.forecasts.predictions import Prediction
+    from ddn.network.blueprint import Blueprint
 
 MOST_ROWS = 12
 
@@ -51,7 +52,7 @@ MOST_ROWS = 12
 @unit_option
 @json_option
 def forecast(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     event: tuple[str, ...],
     policy: str | None,

@@ -6,7 +6,7 @@ import functools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,9 @@ import ddn
 from ddn.cli.output import printable, progress
 from ddn.cli.own_policies import file_of, own_policy
 from ddn.errors import DDNError, listed, unknown
+
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
 
 Command = Callable[..., None]
 
@@ -113,6 +116,9 @@ def takes_model(command: Command) -> Command:
     )
     @functools.wraps(command)
     def loading(model: str, settings: tuple[str, ...], stated_roles: tuple[str, ...], **options: Any) -> None:
+        from ddn.formats.loading import load_as
+        from ddn.network.blueprint import Blueprint
+
         roles: dict[str, str] = {}
         for nodes, equals, role in (stated.partition("=") for stated in stated_roles):
             if not equals:
@@ -122,7 +128,7 @@ def takes_model(command: Command) -> Command:
             if "=" not in setting:
                 raise DDNError(f"--set takes NAME=VALUE, not {setting!r}")
         changes = {name.strip(): value for name, _, value in (setting.partition("=") for setting in settings)}
-        command(network=ddn.load(model, changes, roles=roles), **options)
+        command(network=load_as(Blueprint, model, changes, roles), **options)
 
     return loading
 
@@ -145,7 +151,7 @@ def reading_settings() -> dict[str, Any]:
     return context.meta.get(_READING, {}) if context else {}
 
 
-def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) -> list[ddn.Log]:
+def logs_in(network: Blueprint, name: str, unit: str | None) -> list[ddn.Log]:
     """The logs in a file, or in a bundled one if there is no such file; only `unit`'s, if that is given."""
     from ddn.formats.logs import LogWarning
 
@@ -162,7 +168,7 @@ def logs_in(network: ddn.DynamicDecisionNetwork, name: str, unit: str | None) ->
     return [log for log in logs if unit in (None, log.unit)]
 
 
-def one_log(network: ddn.DynamicDecisionNetwork, name: str | None, unit: str | None) -> ddn.Log | None:
+def one_log(network: Blueprint, name: str | None, unit: str | None) -> ddn.Log | None:
     if name is None:
         if unit is not None:
             raise DDNError("--unit picks rows from a log, so give a log too")
@@ -174,12 +180,12 @@ def one_log(network: ddn.DynamicDecisionNetwork, name: str | None, unit: str | N
     return logs[0]
 
 
-def belief_after(network: ddn.DynamicDecisionNetwork, log: ddn.Log | None) -> ddn.Belief | None:
+def belief_after(network: Blueprint, log: ddn.Log | None) -> ddn.Belief | None:
     """None, which the API takes for the start, if there is no log."""
     return None if log is None else ddn.Filter(network).run(log).belief
 
 
-def agent_after(network: ddn.DynamicDecisionNetwork, log: ddn.Log | None, policy: Any) -> ddn.Agent:
+def agent_after(network: Blueprint, log: ddn.Log | None, policy: Any) -> ddn.Agent:
     from ddn.planning.choosing import planner_for
 
     agent = ddn.Agent(network, None if policy is None else planner_for(network.compile(), policy))
@@ -188,9 +194,7 @@ def agent_after(network: ddn.DynamicDecisionNetwork, log: ddn.Log | None, policy
     return agent
 
 
-def chosen_policy(
-    network: ddn.DynamicDecisionNetwork, name: str | None, horizon: int | None = None, time: float | None = None
-) -> Any:
+def chosen_policy(network: Blueprint, name: str | None, horizon: int | None = None, time: float | None = None) -> Any:
     """The policy that `--policy`, `--horizon` or `--time` asks for; None if none does."""
     from ddn.planning.choosing import NAMED_POLICIES, default_planner, policy_for
 

@@ -17,6 +17,7 @@ from ddn.wording import counted, significant
 
 if TYPE_CHECKING:
     from ddn.learning.fit import Fit
+    from ddn.network.blueprint import Blueprint
 
 MOST_LINES, _MOST_NUMBERS = 40, 6
 
@@ -49,7 +50,7 @@ def fitting_options(command: Command) -> Command:
     return command
 
 
-def logs_of(network: ddn.DynamicDecisionNetwork, names: tuple[str, ...]) -> list[ddn.Log]:
+def logs_of(network: Blueprint, names: tuple[str, ...]) -> list[ddn.Log]:
     if len(set(names)) < len(names):
         raise DDNError("a log is named twice, so its rows would count double; name each once")
     return [log for name in names for log in logs_in(network, name, None)]
@@ -62,7 +63,7 @@ def logs_of(network: ddn.DynamicDecisionNetwork, names: tuple[str, ...]) -> list
 @click.option("--held-out", metavar="SHARE_OR_LOG", help="Score on another log, or first on this share of the units.")
 @json_option
 def learn(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     logs: tuple[str, ...],
     output: str | None,
     held_out: str | None,

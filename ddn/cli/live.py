@@ -6,7 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import ddn
 from ddn.cli.decide import MOST_IN_TABLE
@@ -14,12 +14,13 @@ from ddn.cli.output import print_json, progress
 from ddn.cli.prompts import converse
 from ddn.errors import DDNError
 
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
+
 MOST_LINE_BYTES = 2**24
 
 
-def run_live(
-    network: ddn.DynamicDecisionNetwork, journal: str | None, planner: Any, history: ddn.Log | None, as_json: bool
-) -> None:
+def run_live(network: Blueprint, journal: str | None, planner: Any, history: ddn.Log | None, as_json: bool) -> None:
     path = journal or re.sub(r"[^\w-]+", "_", network.compile().name)[:100] + ".journal.csv"
     with progress("reading the journal"):
         agent = ddn.LiveAgent(network, path, planner, history=history)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-import ddn
 from ddn.cli.inputs import json_option, takes_model
 from ddn.cli.output import number, print_json, print_table, say
 from ddn.errors import DDNError, listed, unknown
@@ -17,12 +16,13 @@ from ddn.wording import counted
 if TYPE_CHECKING:
     from ddn.model.factored import Model
     from ddn.model.variables import Variable
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command(short_help="Check a model, and sum it up.")
 @takes_model
 @json_option
-def check(network: ddn.DynamicDecisionNetwork, as_json: bool) -> None:
+def check(network: Blueprint, as_json: bool) -> None:
     """Check MODEL, and list its variables."""
     from ddn.model.variables import NEXT, amount
 

@@ -8,13 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ddn
 from ddn.errors import DDNError, unknown
 
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
 
-def own_policies(network: ddn.DynamicDecisionNetwork, sources: Sequence[str]) -> dict[str, Any]:
+
+def own_policies(network: Blueprint, sources: Sequence[str]) -> dict[str, Any]:
     """By name. A policy whose name is taken goes by all that was typed."""
     from ddn.analysis.savings.comparing import STANDARD
 
@@ -31,7 +34,7 @@ def file_of(source: str) -> str:
     return f"{path}.py" if found else source
 
 
-def own_policy(network: ddn.DynamicDecisionNetwork, source: str) -> Any:
+def own_policy(network: Blueprint, source: str) -> Any:
     if source.endswith(".py"):
         raise DDNError(f"say which policy in {source} to use, as in {source}:my_policy")
     if (path := file_of(source)) == source:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
 import ddn
 from ddn.cli.inputs import check_output, json_option, one_log, takes_model, unit_option
 from ddn.cli.output import absent_columns, note_absent, print_json, progress, say
 from ddn.errors import NoPlanError
+
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command(short_help="Find a plan that is sure to reach a goal.")
@@ -27,7 +32,7 @@ from ddn.errors import NoPlanError
 @click.option("-o", "--output", metavar="FILE", help="Draw the plan (.svg, .png, .pdf or .dot).")
 @json_option
 def plan(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     unit: str | None,
     goal: tuple[str, ...],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +19,9 @@ from ddn.cli.inputs import (
     unit_option,
 )
 from ddn.cli.output import absent_columns, print_json, progress, say
+
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command(short_help="Write one page for a manager.")
@@ -38,7 +41,7 @@ from ddn.cli.output import absent_columns, print_json, progress, say
 @unit_option
 @json_option
 def report(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     output: str,
     event: tuple[str, ...],

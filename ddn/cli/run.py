@@ -27,6 +27,7 @@ from ddn.errors import DDNError
 from ddn.wording import counted
 
 if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
     from ddn.simulation.results import Simulation
 
 _ONLY_SIMULATED = ("steps", "episodes", "seed", "log_path", "workers", "scheduler")
@@ -54,7 +55,7 @@ _ONLY_LIVE = ("journal", "history", "order", "check_order")
 @log_options
 @json_option
 def run(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     steps: int | None,
     episodes: int,
     seed: int,
@@ -127,11 +128,11 @@ def _refuse_strays(live: bool) -> None:
             raise DDNError(f"{option.opts[-1]} {cure}")
 
 
-def _length(simulation: Simulation, network: ddn.DynamicDecisionNetwork) -> str:
+def _length(simulation: Simulation, network: Blueprint) -> str:
     return f"{'up to ' if network.compile().ending else ''}{counted(simulation.steps, 'step')}"
 
 
-def _print_return(simulation: Simulation, network: ddn.DynamicDecisionNetwork) -> None:
+def _print_return(simulation: Simulation, network: Blueprint) -> None:
     mean, error, discount = number(simulation.mean_return), simulation.standard_error, network.compile().discount
     if error is None:
         parts = ", ".join(f"{name} {number(paid[0])}" for name, paid in simulation.by_utility.items())

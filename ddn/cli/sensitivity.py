@@ -15,6 +15,7 @@ from ddn.wording import rounded, significant
 
 if TYPE_CHECKING:
     from ddn.analysis.reasons.sensitivity import Sweep, Tornado
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command(short_help="Say whether the advice survives other numbers.")
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 @unit_option
 @json_option
 def sensitivity(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     vary: tuple[str, ...],
     spread: float,

@@ -7,12 +7,16 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
 import ddn
 from ddn.cli.inputs import check_output, horizon_option, json_option, takes_model, time_option
 from ddn.cli.output import number, print_json, progress, say
+
+if TYPE_CHECKING:
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command(short_help="Find a policy, with bounds on the optimum.")
@@ -31,7 +35,7 @@ from ddn.cli.output import number, print_json, progress, say
 @click.option("-o", "--output", metavar="POLICY", help="Save the policy (.npz, .alpha or .policy), for `--policy`.")
 @json_option
 def solve(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     time: float | None,
     precision: float | None,
     horizon: int | None,

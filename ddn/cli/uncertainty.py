@@ -18,6 +18,7 @@ from ddn.wording import counted, significant
 
 if TYPE_CHECKING:
     from ddn.learning.replication import Check
+    from ddn.network.blueprint import Blueprint
 
 _MIXED_R_HAT, _ENOUGH_DRAWS = 1.05, 100
 
@@ -48,7 +49,7 @@ _MIXED_R_HAT, _ENOUGH_DRAWS = 1.05, 100
 @worker_options
 @json_option
 def uncertainty(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     logs: tuple[str, ...],
     level: float,
     event: tuple[str, ...],

@@ -27,6 +27,7 @@ from ddn.wording import counted, rounded
 
 if TYPE_CHECKING:
     from ddn.analysis.reasons.information import ValueOfTests
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command("tests", short_help="Say which test is worth its cost.")
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 @unit_option
 @json_option
 def value_tests(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str | None,
     horizon: int | None,
     policy: str | None,

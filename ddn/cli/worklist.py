@@ -26,6 +26,7 @@ from ddn.wording import counted, exactness, without_caveat
 if TYPE_CHECKING:
     from ddn.analysis.operations.fleet import WorkItem, WorkList
     from ddn.model.factored import Model
+    from ddn.network.blueprint import Blueprint
 
 
 @click.command(short_help="Rank a fleet's units by what delay would cost.")
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 @log_options
 @json_option
 def worklist(
-    network: ddn.DynamicDecisionNetwork,
+    network: Blueprint,
     log: str,
     policy: str | None,
     horizon: int | None,

@@ -10,6 +10,7 @@ from ddn.files import PathLike, read_text, replacing
 from ddn.formats.foreign import network_name
 from ddn.network import bif_text, importing
 from ddn.network.agrum import suffixed
+from ddn.network.blueprint import Blueprint
 from ddn.network.exporting import SILENCE, two_slice_cpds
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.network.plain import as_map, fields
@@ -44,7 +45,7 @@ def _note(text: str) -> dict[str, Any]:
     return note
 
 
-def write_bif(network: DynamicDecisionNetwork, path: PathLike) -> list[str]:
+def write_bif(network: Blueprint, path: PathLike) -> list[str]:
     """Returns a note on each thing that is stated in another way."""
     model = network.compile()
     with located(f"cannot write {path}"):

@@ -1,15 +1,20 @@
 """Opening and saving a model, in whichever format its name says."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ddn.errors import DDNError, located, unknown
 from ddn.files import PathLike, bundled_networks
-from ddn.formats.model_file import read_model_file, write_model_file
+from ddn.formats.model_file import Kind, read_model_file, write_model_file
 from ddn.formats.packing import format_suffix, within_memory
-from ddn.network.importing import check_roles
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.blueprint import Blueprint
+
+if TYPE_CHECKING:
+    from ddn.network.network import DynamicDecisionNetwork
 
 _OWN_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -22,6 +27,15 @@ def load(
     `parameters` gives other values to the model's named parameters, its discount or its horizon.
     `roles` makes nodes of an `.xdsl` or `.bif` file a "sensor", "observed", a "decision" or "hidden".
     """
+    from ddn.network.network import DynamicDecisionNetwork
+
+    return load_as(DynamicDecisionNetwork, model, parameters, roles)
+
+
+def load_as(
+    kind: type[Kind], model: PathLike, parameters: Mapping[str, float | str] | None, roles: Mapping[str, str] | None
+) -> Kind | DynamicDecisionNetwork:
+    """As `load`. A file in ddn's own format can be read as a bare `Blueprint`, which does not wait for pgmpy."""
     path = Path(model)
     if not path.is_file():
         bundled = bundled_networks()
@@ -31,12 +45,15 @@ def load(
             raise DDNError(f"there is no file {model}" + (f"; did you mean {meant[0]}?" if meant else hint))
         path = bundled[str(model)]
     suffix = format_suffix(path)
-    check_roles(roles or {})
+    if roles:
+        from ddn.network.importing import check_roles
+
+        check_roles(roles)
     if roles and suffix not in (".xdsl", ".bif"):
         raise DDNError(f"{model} says itself what is observed; roles are given only to .xdsl and .bif files")
     if suffix in _OWN_SUFFIXES:
         with within_memory(path):
-            return read_model_file(path, parameters)
+            return read_model_file(kind, path, parameters)
     read: Callable[[Path], DynamicDecisionNetwork]
     if suffix == ".xdsl":
         from ddn.formats.xdsl import read_xdsl
@@ -64,13 +81,13 @@ def load(
     return network
 
 
-def save(network: DynamicDecisionNetwork, path: PathLike) -> list[str]:
+def save(network: Blueprint, path: PathLike) -> list[str]:
     """Write a model file (YAML or JSON), a `.pomdp`, `.mdp` or `.pomdpx` file, or two slices as BIF.
 
     Returns a note on each thing that the format needs stated in another way. What it cannot hold is refused.
     """
     suffix = format_suffix(path)
-    write: Callable[[DynamicDecisionNetwork, PathLike], list[str] | None]
+    write: Callable[[Blueprint, PathLike], list[str] | None]
     if suffix in _OWN_SUFFIXES:
         write = write_model_file
     elif suffix in (".pomdp", ".mdp"):

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import yaml
@@ -17,19 +17,20 @@ from ddn.formats.packing import format_suffix, write_lines
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import STEP, Variable, base_name
+from ddn.network.blueprint import Blueprint
 from ddn.network.expressions import evaluate
 from ddn.network.layout import TABLE_KEYS, check_layout, table_places
-from ddn.network.network import DynamicDecisionNetwork
 from ddn.network.plain import as_map, is_list, within
 from ddn.network.statements import NamedTable, aligned
 
+Kind = TypeVar("Kind", bound=Blueprint)
 FORMAT_VERSION = 1
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 # JSON escapes a character such as an emoji in two halves, which YAML does not allow. The rest of JSON is YAML.
 _ESCAPE = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 
-def read_model_file(path: PathLike, parameters: Mapping[str, float | str] | None = None) -> DynamicDecisionNetwork:
+def read_model_file(kind: type[Kind], path: PathLike, parameters: Mapping[str, float | str] | None) -> Kind:
     text = read_text(path)
     if format_suffix(path) == ".json":
         text = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"') if found[1] else found[0], text)
@@ -44,7 +45,7 @@ def read_model_file(path: PathLike, parameters: Mapping[str, float | str] | None
             raise ModelError(f"this ddn reads format {FORMAT_VERSION}, not {version}; upgrade ddn", ("format",))
         check_layout(document)
         _read_table_files(document, Path(path).parent)
-        network = DynamicDecisionNetwork.from_document({"name": Path(path).name.split(".")[0]} | document)
+        network = kind.from_document({"name": Path(path).name.split(".")[0]} | document)
         network = network.with_parameters(parameters) if parameters else network
         network.compile()
     except DDNError as error:
@@ -95,7 +96,7 @@ def _check_row(cells: list[str], width: int, parameters: Collection[str]) -> Non
                 raise ModelError(f"{cell[:60]!r} is not a number; the file holds no header and no labels") from None
 
 
-def plain_document(network: DynamicDecisionNetwork) -> dict[str, Any]:
+def plain_document(network: Blueprint) -> dict[str, Any]:
     """The network as it was stated, in only dicts, lists, text and numbers."""
     model, document = network.compile(), network.document()
     variables = {each.name: each for each in (*model.states, *model.decisions, *model.sensors, *model.counts)}
@@ -111,7 +112,7 @@ def yaml_of(document: Mapping[str, Any]) -> str:
     return yaml.dump(versioned, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def write_model_file(network: DynamicDecisionNetwork, path: PathLike) -> None:
+def write_model_file(network: Blueprint, path: PathLike) -> None:
     """Write the network as it was stated: rules stay rules, and parameters stay named."""
     plain = plain_document(network)
     if format_suffix(path) == ".json":

@@ -15,7 +15,7 @@ from ddn.inference.filter import Filter
 from ddn.inference.log import Log
 from ddn.learning.fit import Fit, HeldOut
 from ddn.learning.problem import Problem, Statistics
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.blueprint import Blueprint
 
 MOST_ITERATIONS, MOST_RESTARTS = 1_000_000, 1000
 _RESTARTS_FROM_A_TIE = 3
@@ -31,7 +31,7 @@ class _Climb:
 
 
 def learn(
-    network: DynamicDecisionNetwork,
+    network: Blueprint,
     logs: Log | Sequence[Log],
     *,
     fixed: str | Sequence[str] = (),
@@ -52,7 +52,7 @@ def learn(
     `restarts` more climbs begin from shaken numbers; by default none, unless a sensor starts out unable to tell
     hidden values apart. `held_out` is other logs to score, or a share of the units to score before they too are used.
     """
-    if not isinstance(network, DynamicDecisionNetwork):
+    if not isinstance(network, Blueprint):
         raise DDNError("learning needs the network that `ddn.load` returns, which knows how its tables are written")
     check_whole_number("iterations", iterations, 0, MOST_ITERATIONS)
     check_whole_number("restarts", restarts, 0, MOST_RESTARTS)
@@ -101,7 +101,7 @@ def _climb(problem: Problem, numbers: Floats, iterations: int, tolerance: float,
         numbers = problem.improved(numbers, statistics)
 
 
-def _checked(network: DynamicDecisionNetwork, logs: Log | Sequence[Log]) -> list[Log]:
+def _checked(network: Blueprint, logs: Log | Sequence[Log]) -> list[Log]:
     logs = list(logs) if isinstance(logs, list | tuple) else [logs]  # type: ignore[list-item]
     tracker = Filter(network)
     for log in logs:
@@ -114,7 +114,7 @@ def _checked(network: DynamicDecisionNetwork, logs: Log | Sequence[Log]) -> list
 
 
 def _split(
-    network: DynamicDecisionNetwork,
+    network: Blueprint,
     logs: list[Log],
     held_out: float | Log | Sequence[Log] | None,
     random: np.random.Generator,

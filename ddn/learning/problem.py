@@ -17,6 +17,7 @@ from ddn.learning.chances import Chances
 from ddn.learning.ledger import Ledger, Unknown
 from ddn.learning.normals import Moments, Normals
 from ddn.learning.parameters import Parameters, definitions, held_parameters
+from ddn.network.blueprint import Blueprint
 from ddn.network.layout import is_gaussian
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.network.sources import Place, Source, outcomes_of, sources_in
@@ -32,9 +33,7 @@ class Statistics:
 
 
 class Problem:
-    def __init__(
-        self, network: DynamicDecisionNetwork, logs: Sequence[Log], fixed: Sequence[str], prior: float
-    ) -> None:
+    def __init__(self, network: Blueprint, logs: Sequence[Log], fixed: Sequence[str], prior: float) -> None:
         self.model, self.logs, self.prior = network.compile(), logs, prior
         self.document, self._ledger = plain_document(network), Ledger()
         sources = list(sources_in(self.document))

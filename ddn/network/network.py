@@ -10,27 +10,17 @@ from pgmpy.models import DiscreteBayesianNetwork
 
 from ddn.errors import ModelError, unknown
 from ddn.model.factored import Model
-from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
-from ddn.model.tabular import MDP, POMDP
 from ddn.model.variables import NEXT, STEP, base_name, next_name
 from ddn.network import agrum, exporting, importing
-from ddn.network.compiler import compile_document
+from ddn.network.blueprint import Blueprint
 from ddn.network.exporting import UTILITY_PREFIXES
 from ddn.network.factors import as_cpd, as_factor, counted, free_choice, stated_form, values_of
-from ddn.network.layout import (
-    NODE_SECTIONS,
-    SECTIONS,
-    SETTINGS,
-    TABLE_KEYS,
-    check_layout,
-    parameter_values,
-    table_places,
-)
+from ddn.network.layout import NODE_SECTIONS, TABLE_KEYS, check_layout, table_places
 from ddn.network.statements import names_in
 from ddn.network.unrolling import unrolled
 
 
-class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
+class DynamicDecisionNetwork(Blueprint, DiscreteBayesianNetwork):  # type: ignore[misc]
     """State variables, sensors, decisions and utilities over two slices.
 
     The graph's nodes are `x` and `next.x` for a state variable, a sensor's or decision's own name, and
@@ -39,26 +29,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
     added in any order; `check_model` or the first use checks the whole.
     """
 
-    def __init__(
-        self,
-        name: str = "",
-        *,
-        discount: float | str = 1.0,
-        horizon: int | str | None = None,
-        description: str = "",
-        read_at_start: bool = False,
-        parameters: Mapping[str, float | str] | None = None,
-    ) -> None:
-        super().__init__()
-        self.name = name
-        self.description = description
-        self.discount = discount
-        self.horizon = horizon
-        self.read_at_start = read_at_start
-        self._sections: dict[str, Any] = {section: [] if section == "forbidden" else {} for section in SECTIONS}
-        self._sections["parameters"].update(parameters or {})
-        self._compiled: tuple[object, Model] | None = None
-        self._drawn_by_hand: set[tuple[str, str]] = set()
+    _drawn_by_hand: frozenset[tuple[str, str]] = frozenset()
 
     def add_decision(self, name: str, options: Sequence[object], default: object = None) -> None:
         """`default` is the option taken when a log or a rule does not say."""
@@ -146,11 +117,6 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         """The problem stops, and is worth `value`, in any state that meets the condition."""
         self._declare("endings", name, {"if": condition, "value": value})
 
-    def forbid(self, condition: Mapping[str, object]) -> None:
-        """Rule out a combination of options, observed variables' values and steps."""
-        self._sections["forbidden"].append(copy.deepcopy(condition))
-        self._compiled = None
-
     def add_cpds(self, *cpds: Any) -> None:
         """Set or replace tables: a CPD of `x` is its initial table, and one of `next.x` its transition."""
         for cpd in cpds:
@@ -170,51 +136,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         if not (isinstance(u, str) and isinstance(v, str)):
             raise ModelError(f"cannot add the arc {u} -> {v}: the two slices' nodes are named `x` and `next.x`")
         nx.DiGraph.add_edge(self, u, v)
-        self._drawn_by_hand.add((u, v))
-
-    @property
-    def parameters(self) -> dict[str, float]:
-        """By name; a component's are called `<component>.<parameter>`."""
-        shared = parameter_values(self._sections["parameters"])
-        values = dict(shared)
-        for name, component in self._sections["components"].items():
-            own = parameter_values(component.get("parameters", {}), shared)
-            values |= {f"{name}.{key}": own[key] for key in component.get("parameters", {})}
-        return values
-
-    def with_parameters(self, changes: Mapping[str, float | str]) -> Self:
-        """A copy in which some parameters, or the discount or horizon, have other values."""
-        changed = self.copy()
-        places = {name: (changed._sections["parameters"], name) for name in self._sections["parameters"]}
-        for name, component in changed._sections["components"].items():
-            places |= {f"{name}.{key}": (component["parameters"], key) for key in component.get("parameters", {})}
-        for name, number in changes.items():
-            if name in places:
-                holder, key = places[name]
-                holder[key] = number
-            elif name in ("discount", "horizon"):
-                setattr(changed, name, number)
-            else:
-                raise ModelError(unknown("parameter", name, [*places, "discount", "horizon"]))
-        return changed
-
-    @classmethod
-    def from_document(cls, document: Mapping[str, Any]) -> Self:
-        """From nested dicts and lists in the layout of the model file."""
-        check_layout(document)
-        network = cls(**{key: document[key] for key in (*SETTINGS, "parameters") if key in document})
-        for section in SECTIONS[1:-1]:
-            for name, node in document.get(section, {}).items():
-                network._store(section, name, node)
-        for condition in document.get("forbidden", []):
-            network.forbid(condition)
-        return network
-
-    def document(self) -> dict[str, Any]:
-        """The network as it was stated, in the layout of the model file."""
-        settings = {key: getattr(self, key) for key in SETTINGS}
-        stated = {key: value for key, value in settings.items() if value not in (None, "") and value is not False}
-        return stated | {section: copy.deepcopy(nodes) for section, nodes in self._sections.items() if nodes}
+        self._drawn_by_hand |= {(u, v)}
 
     @classmethod
     def from_pgmpy(
@@ -257,17 +179,6 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
     def to_pyagrum(self, *, dynamic: bool = False) -> Any:
         """As `to_pgmpy`: a pyAgrum `BayesNet` over `x0` and `xt`, or a `KTBN`."""
         return agrum.to_pyagrum(self.compile(), dynamic)
-
-    def copy(self) -> Self:
-        return self.from_document(self.document())
-
-    def compile(self) -> Model:
-        """Check everything, and return the immutable arrays that filters and planners use."""
-        if self._compiled is None or self._compiled[0] != self._stamp():
-            model = compile_document(self.document())
-            self._redraw(model)
-            self._compiled = (self._stamp(), model)
-        return self._compiled[1]
 
     def check_model(self) -> bool:
         """True, or a ModelError that names the node and the row at fault."""
@@ -319,19 +230,6 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         """
         return unrolled(self.compile(), steps)
 
-    def to_pomdp(self) -> POMDP:
-        """The flat POMDP, if it fits in memory."""
-        return flatten_to_pomdp(self.compile())
-
-    def to_mdp(self, *, reveal: bool = False) -> MDP:
-        """The flat MDP of a network in which nothing is hidden; with `reveal`, as if nothing were."""
-        model = self.compile()
-        if model.hidden and not reveal:
-            raise ModelError(
-                f"{model.hidden[0].name} is hidden, so this is no MDP; use to_pomdp(), or to_mdp(reveal=True)"
-            )
-        return flatten_to_mdp(model)
-
     def __repr__(self) -> str:
         shown = [*NODE_SECTIONS[:4], *(section for section in ("components", "counts") if self._sections[section])]
         counts = (f"{len(self._sections[section])} {section}" for section in shown)
@@ -346,11 +244,7 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
                 self._set_table(section, name, key, table)
 
     def _store(self, section: str, name: str, node: Any) -> None:
-        if not isinstance(name, str):
-            raise ModelError(f"a node's name is text, and {name!r} is not")
-        if name in self._sections[section]:
-            raise ModelError(f"{name} is already declared under `{section}`")
-        self._sections[section][name] = copy.deepcopy(node)
+        super()._store(section, name, node)
         self._link(section, name)
 
     def _set_table(self, section: str, name: str, key: str, table: Any) -> None:
@@ -383,9 +277,9 @@ class DynamicDecisionNetwork(DiscreteBayesianNetwork):  # type: ignore[misc]
         return arcs
 
     def _stamp(self) -> tuple[Any, ...]:
-        return (*(getattr(self, key) for key in SETTINGS), len(self), self.number_of_edges())
+        return (*super()._stamp(), len(self), self.number_of_edges())
 
-    def _redraw(self, model: Model) -> None:
+    def _accept(self, model: Model) -> None:
         """Refuse arcs that no table uses, then draw the graph from the tables, with every copy and count."""
         tables = [table for state in model.states for table in (state.initial, state.transition)]
         tables += [sensor.reading for sensor in model.sensors]

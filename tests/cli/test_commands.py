@@ -37,7 +37,7 @@ def modules_after(line):
 
 def test_help_imports_nothing_heavy_and_the_quick_start_compiles_nothing():
     assert not {"pgmpy", "numba", "numpy"} & set(modules_after("--help"))
-    assert not {"numba", "matplotlib"} & set(modules_after("run maintenance"))
+    assert not {"pgmpy", "numba", "matplotlib"} & set(modules_after("run maintenance"))
 
 
 def test_run_prints_a_trace_and_a_summary():

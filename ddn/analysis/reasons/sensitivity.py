@@ -15,7 +15,7 @@ from ddn.inference.belief import Belief
 from ddn.inference.engine import Progress
 from ddn.inference.log import Log
 from ddn.model.factored import Model
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.blueprint import Blueprint
 from ddn.records import Records
 from ddn.wording import exactness, significant, without_caveat
 
@@ -117,7 +117,7 @@ class Tornado(_Varied):
 
 
 def sweep(
-    network: DynamicDecisionNetwork,
+    network: Blueprint,
     parameter: str,
     values: Iterable[float] | None = None,
     belief: Belief | None = None,
@@ -144,7 +144,7 @@ def sweep(
 
 
 def tornado(
-    network: DynamicDecisionNetwork,
+    network: Blueprint,
     belief: Belief | None = None,
     *,
     log: Log | None = None,

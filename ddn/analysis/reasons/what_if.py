@@ -8,7 +8,7 @@ from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
 from ddn.inference.log import Log
 from ddn.model.factored import Model
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.blueprint import Blueprint
 from ddn.planning.advice import Advice, Alternative
 from ddn.planning.choosing import check_decisions
 from ddn.planning.decomposition.tuning import plan_by_decomposition
@@ -62,10 +62,8 @@ class Flip:
 
 
 class WhatIf:
-    def __init__(
-        self, network: DynamicDecisionNetwork, belief: Belief | None, log: Log | None, horizon: int | None
-    ) -> None:
-        if not isinstance(network, DynamicDecisionNetwork):
+    def __init__(self, network: Blueprint, belief: Belief | None, log: Log | None, horizon: int | None) -> None:
+        if not isinstance(network, Blueprint):
             raise DDNError("a compiled model has no parameters to vary; give the network that it came from")
         if belief is not None and log is not None:
             raise DDNError("give a log, which is filtered again under each value, or a belief, which is not; not both")
