@@ -48,7 +48,7 @@ def solve(
     A model too big for bounds gets a simulated estimate of what its policy earns.
     Ctrl-C stops the search and keeps the best policy so far.
     """
-    from ddn.formats.vector_files import check_has_vectors
+    from ddn.formats.policies.vector_files import check_has_vectors
 
     check_output(output)
     if output:

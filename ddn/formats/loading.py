@@ -56,17 +56,17 @@ def load_as(
             return read_model_file(kind, path, parameters)
     read: Callable[[Path], DynamicDecisionNetwork]
     if suffix == ".xdsl":
-        from ddn.formats.xdsl import read_xdsl
+        from ddn.formats.foreign.xdsl import read_xdsl
 
         read = partial(read_xdsl, roles=roles or {})
     elif suffix == ".bif":
-        from ddn.formats.bif import read_bif
+        from ddn.formats.foreign.bif import read_bif
 
         read = partial(read_bif, roles=roles or {})
     elif suffix == ".pomdpx":
-        from ddn.formats.pomdpx import read_pomdpx as read
+        from ddn.formats.foreign.pomdpx import read_pomdpx as read
     elif suffix in (".pomdp", ".mdp", ""):
-        from ddn.formats.cassandra import read_cassandra as read
+        from ddn.formats.foreign.cassandra import read_cassandra as read
     elif suffix == ".maze":
         from ddn.formats.maze import read_maze as read
     elif suffix == ".csv":
@@ -91,11 +91,11 @@ def save(network: Blueprint, path: PathLike) -> list[str]:
     if suffix in _OWN_SUFFIXES:
         write = write_model_file
     elif suffix in (".pomdp", ".mdp"):
-        from ddn.formats.cassandra_writer import write_cassandra as write
+        from ddn.formats.foreign.cassandra_writer import write_cassandra as write
     elif suffix == ".pomdpx":
-        from ddn.formats.pomdpx_writer import write_pomdpx as write
+        from ddn.formats.foreign.pomdpx_writer import write_pomdpx as write
     elif Path(path).suffix.lower() == ".bif":
-        from ddn.formats.bif import write_bif as write
+        from ddn.formats.foreign.bif import write_bif as write
     else:
         raise DDNError(f"cannot write {path}: a model is saved as .yaml, .json, .pomdp, .mdp, .pomdpx or .bif")
     return write(network, path) or []

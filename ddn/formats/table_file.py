@@ -4,7 +4,7 @@ import csv
 from collections.abc import Mapping, Sequence
 
 from ddn.files import PathLike, replacing
-from ddn.formats.sheet import as_text
+from ddn.formats.logs.sheet import as_text
 
 
 def write_table(records: Sequence[Mapping[str, object]], path: PathLike) -> None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from ddn.errors import DDNError, ModelError, TooLargeError
-from ddn.formats.cassandra import read_cassandra
+from ddn.formats.foreign.cassandra import read_cassandra
 from ddn.formats.loading import load, save
 
 HEADER = "discount: 0.9\nvalues: reward\nstates: a b c\nactions: stay go\nobservations: dim lit\n"

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from ddn.errors import DDNError, ModelError, TooLargeError
-from ddn.formats.cassandra import read_cassandra
-from ddn.formats.pomdpx import read_pomdpx
+from ddn.formats.foreign.cassandra import read_cassandra
+from ddn.formats.foreign.pomdpx import read_pomdpx
 
 
 def block(variable, parents, *entries):
@@ -189,7 +189,7 @@ def test_too_large(read, count):
 
 
 def test_endless_overwriting_is_refused(read, monkeypatch):
-    monkeypatch.setattr("ddn.formats.pomdpx.MOST_WRITTEN_CELLS", 1000)
+    monkeypatch.setattr("ddn.formats.foreign.pomdpx.MOST_WRITTEN_CELLS", 1000)
     with pytest.raises(TooLargeError, match="entries cover over 1,000 cells"):
         read({PAY: block("pay", "act ore_0", *["* * = 1"] * 300)})
 

@@ -224,7 +224,7 @@ def test_small_files_that_would_fill_the_memory_are_refused(load, monkeypatch):
         load(text.replace("</nodes>", effect + "</nodes>"))
     with pytest.raises(TooLargeError, match="nested more than"):
         load("<smile>" + "<nodes>" * 2000)
-    monkeypatch.setattr("ddn.formats.xdsl.MOST_ELEMENTS", 1000)
+    monkeypatch.setattr("ddn.formats.foreign.xdsl.MOST_ELEMENTS", 1000)
     with pytest.raises(TooLargeError, match="XML elements"):
         load("<smile>" + "<nodes/>" * 2000)
 

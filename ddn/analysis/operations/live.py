@@ -8,7 +8,7 @@ import numpy as np
 
 from ddn.errors import DDNError, EvidenceError
 from ddn.files import PathLike
-from ddn.formats.journal import Journal
+from ddn.formats.logs.journal import Journal
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Action, Readings
 from ddn.inference.filtered import FilteredLog

@@ -9,7 +9,7 @@ import numpy as np
 from ddn.arrays import Floats, Ints
 from ddn.errors import EvidenceError, listed, unknown
 from ddn.formats.logs.numbers import is_numeric, numbers_in
-from ddn.formats.sheet import BLANKS, Column, Sheet, folded, number_in
+from ddn.formats.logs.sheet import BLANKS, Column, Sheet, folded, number_in
 from ddn.inference.belief import BLANK
 from ddn.inference.log import LARGEST_NUMBER
 from ddn.model.factored import Model

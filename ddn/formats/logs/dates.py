@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ddn.arrays import Floats
-from ddn.formats.sheet import NINES
+from ddn.formats.logs.sheet import NINES
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_ORDERS = ("day-first", "month-first", "year-first")
 DAY = 86_400

@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 from ddn.errors import EvidenceError
 from ddn.files import PathLike, read_text
 from ddn.formats.logs import grid
-from ddn.formats.sheet import Sheet
+from ddn.formats.logs.sheet import Sheet
 from ddn.inference.engine import Progress
 
 _SEPARATORS = ",;\t|"

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ddn.arrays import Ints
 from ddn.errors import EvidenceError, TooLargeError, listed
-from ddn.formats.sheet import BLANKS, Column, Sheet, folded
+from ddn.formats.logs.sheet import BLANKS, Column, Sheet, folded
 
 LINES_BEFORE_HEADER = 50
 LINES_SAMPLED = 2 * LINES_BEFORE_HEADER

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from ddn.arrays import Floats
-from ddn.formats.sheet import BLANKS, Column, Sheet, folded
+from ddn.formats.logs.sheet import BLANKS, Column, Sheet, folded
 
 _PLAIN = re.compile(r"[-+.0-9eE]*")
 _SPACED = " \u00a0\u202f'\u2019"

@@ -25,8 +25,8 @@ from ddn.formats.logs.row_order import (
     way_to_ask,
 )
 from ddn.formats.logs.row_times import LogWarning, Rows, StepLength, check_times, steps_missed
+from ddn.formats.logs.sheet import NINES, Column, Sheet, folded, number_in
 from ddn.formats.logs.sources import Source, read_sheet
-from ddn.formats.sheet import NINES, Column, Sheet, folded, number_in
 from ddn.inference.belief import BLANK
 from ddn.inference.engine import Progress, silent
 from ddn.inference.log import START, Log

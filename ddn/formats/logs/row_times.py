@@ -15,7 +15,7 @@ from ddn.arrays import Bools, Floats, Ints
 from ddn.errors import DDNError, EvidenceError, TooLargeError, listed
 from ddn.formats.logs.dates import DATE_ORDERS, DAY, DAY_FIRST, MONTH_FIRST, Dates, clock_in, dates_in
 from ddn.formats.logs.numbers import is_numeric, numbers_in
-from ddn.formats.sheet import BLANKS, Column, Sheet, folded, number_in
+from ddn.formats.logs.sheet import BLANKS, Column, Sheet, folded, number_in
 from ddn.inference.log import START
 from ddn.model.variables import STEP
 

@@ -12,9 +12,9 @@ from ddn.files import PathLike
 from ddn.formats.logs import grid
 from ddn.formats.logs.delimited import read_delimited
 from ddn.formats.logs.numbers import is_numeric, with_points
+from ddn.formats.logs.sheet import BLANKS, Sheet, folded
 from ddn.formats.logs.typed import read_frame, read_json_lines
 from ddn.formats.packing import format_suffix, within_memory
-from ddn.formats.sheet import BLANKS, Sheet, folded
 from ddn.inference.engine import Progress, silent
 
 Source: TypeAlias = "PathLike | pd.DataFrame"

@@ -15,7 +15,7 @@ import pandas as pd
 from ddn.errors import EvidenceError
 from ddn.files import PathLike, read_text
 from ddn.formats.logs import grid
-from ddn.formats.sheet import Column, Sheet
+from ddn.formats.logs.sheet import Column, Sheet
 
 FRAME = "the data frame"
 _LONGEST_PATH, _DEEPEST = 500, 10  # of the keys that lead to a value in JSON

@@ -17,8 +17,8 @@ from openpyxl.utils import column_index_from_string
 from ddn.errors import DDNError, EvidenceError, TooLargeError, listed, unknown
 from ddn.files import MOST_FILE_BYTES, PathLike, read_bytes, replacing
 from ddn.formats.logs import grid
+from ddn.formats.logs.sheet import Sheet, as_text, folded
 from ddn.formats.logs.typed import cell_text, is_plain_number, without_midnights
-from ddn.formats.sheet import Sheet, as_text, folded
 from ddn.inference.engine import Progress
 
 MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1_048_576, 16_384, 32_767  # Excel's own

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 from ddn.errors import DDNError
 from ddn.files import PathLike
 from ddn.formats.logs.columns import UNIT, column_names
+from ddn.formats.logs.sheet import as_text
 from ddn.formats.logs.sources import JSON_LINES, WORKBOOKS
 from ddn.formats.logs.typed import is_plain_number
 from ddn.formats.packing import format_suffix, write_lines
-from ddn.formats.sheet import as_text
 from ddn.inference.belief import BLANK
 from ddn.inference.log import START, Log
 from ddn.model.factored import Decision, Sensor

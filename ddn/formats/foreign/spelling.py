@@ -7,7 +7,7 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.errors import TooLargeError
-from ddn.formats.foreign import MOST_VALUES, unused
+from ddn.formats.foreign.tokens import MOST_VALUES, unused
 from ddn.model.variables import Space, amount
 
 

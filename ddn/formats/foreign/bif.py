@@ -7,7 +7,7 @@ from typing import Any
 
 from ddn.errors import ModelError, listed, located
 from ddn.files import PathLike, read_text, replacing
-from ddn.formats.foreign import network_name
+from ddn.formats.foreign.tokens import network_name
 from ddn.network import bif_text, importing
 from ddn.network.agrum import suffixed
 from ddn.network.blueprint import Blueprint

@@ -10,7 +10,7 @@ import pandas
 from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.belief import BLANK
 from ddn.inference.log import Log, joined
-from ddn.learning.proposing_columns import Roles
+from ddn.learning.proposing.columns import Roles
 from ddn.network.network import DynamicDecisionNetwork
 
 FAILED, REPLACE = "failed", "replace"

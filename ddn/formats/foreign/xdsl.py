@@ -12,8 +12,8 @@ import numpy as np
 from ddn.arrays import Floats
 from ddn.errors import ModelError, TooLargeError, located, unknown
 from ddn.files import PathLike
-from ddn.formats.foreign import network_name, number_block, value_count
-from ddn.formats.xml_tree import parse_xml
+from ddn.formats.foreign.tokens import network_name, number_block, value_count
+from ddn.formats.foreign.xml_tree import parse_xml
 from ddn.model.table import SUM_TOLERANCE
 from ddn.model.variables import STEP, Variable
 from ddn.network.names import check_name

@@ -18,8 +18,8 @@ import numpy as np
 from ddn.errors import DDNError, TooLargeError
 from ddn.files import PathLike, replacing
 from ddn.formats.packing import check_growth, format_suffix, within_memory
-from ddn.formats.vector_files import VECTOR_SUFFIXES, read_vectors, write_vectors
-from ddn.formats.vector_layout import ListedPolicy
+from ddn.formats.policies.vector_files import VECTOR_SUFFIXES, read_vectors, write_vectors
+from ddn.formats.policies.vector_layout import ListedPolicy
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.planning.decomposition.outlook import Outlook

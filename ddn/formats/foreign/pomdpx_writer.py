@@ -11,11 +11,11 @@ import numpy as np
 from ddn.arrays import Floats, Ints, strides_of
 from ddn.errors import TooLargeError, located
 from ddn.files import PathLike
-from ddn.formats.foreign import MOST_VALUES
+from ddn.formats.foreign.pomdpx_slices import pomdpx_model
+from ddn.formats.foreign.spelling import Speller, exact, one_line
+from ddn.formats.foreign.tokens import MOST_VALUES
 from ddn.formats.packing import write_lines
-from ddn.formats.pomdpx_slices import pomdpx_model
-from ddn.formats.spelling import Speller, exact, one_line
-from ddn.formats.table_algebra import sizes_of, total
+from ddn.model.algebra import sizes_of, total
 from ddn.model.factored import Compilable, Model
 from ddn.model.table import Table
 from ddn.model.variables import NO_READING, base_name, next_name

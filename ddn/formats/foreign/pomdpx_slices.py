@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ddn.errors import listed, located
-from ddn.formats.foreign import unused
-from ddn.formats.plain_model import plain_model
-from ddn.formats.spelling import Speller
-from ddn.formats.table_algebra import conditional, product, sizes_of, total, unit
+from ddn.formats.foreign.plain_model import plain_model
+from ddn.formats.foreign.spelling import Speller
+from ddn.formats.foreign.tokens import unused
+from ddn.model.algebra import conditional, product, sizes_of, total, unit
 from ddn.model.factored import Model, Sensor, State
 from ddn.model.table import Table
 from ddn.model.variables import NEXT, Space, base_name, next_name

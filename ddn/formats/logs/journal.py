@@ -12,8 +12,8 @@ import filelock
 
 from ddn.errors import DDNError
 from ddn.files import PathLike, read_bytes
-from ddn.formats.logs import read_log
-from ddn.formats.sheet import as_text
+from ddn.formats.logs.reading import read_log
+from ddn.formats.logs.sheet import as_text
 from ddn.inference.log import START, Log
 from ddn.model.factored import Model
 from ddn.model.variables import STEP

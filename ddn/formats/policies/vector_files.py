@@ -11,13 +11,13 @@ import numpy as np
 from ddn.arrays import Floats
 from ddn.errors import DDNError, TooLargeError, located
 from ddn.files import PathLike, read_text
-from ddn.formats.foreign import number, number_block
+from ddn.formats.foreign.plain_model import Clock
+from ddn.formats.foreign.pomdpx_slices import keeps_observed
+from ddn.formats.foreign.spelling import exact, one_line
+from ddn.formats.foreign.tokens import number, number_block
+from ddn.formats.foreign.xml_tree import parse_xml
 from ddn.formats.packing import format_suffix, write_lines
-from ddn.formats.plain_model import Clock
-from ddn.formats.pomdpx_slices import keeps_observed
-from ddn.formats.spelling import exact, one_line
-from ddn.formats.vector_layout import Layout, Listing, listing_of, policy_from
-from ddn.formats.xml_tree import parse_xml
+from ddn.formats.policies.vector_layout import Layout, Listing, listing_of, policy_from
 from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.model.horizons import earlier

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ddn.arrays import Floats, Ints, grid_offsets, grouped
 from ddn.errors import DDNError, TooLargeError
-from ddn.formats.plain_model import Clock
+from ddn.formats.foreign.plain_model import Clock
 from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.model.table import MOST_CELLS

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from ddn.arrays import Ints
 from ddn.errors import ModelError, listed, located
-from ddn.formats.foreign import unused
-from ddn.formats.table_algebra import check_cells, conditional, product, sizes_of, unit, without
+from ddn.formats.foreign.tokens import unused
+from ddn.model.algebra import check_cells, conditional, product, sizes_of, unit, without
 from ddn.model.factored import Count, Decision, Model, Sensor, State
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, STEP, next_name

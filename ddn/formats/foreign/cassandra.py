@@ -10,8 +10,8 @@ import numpy as np
 from ddn.arrays import Floats
 from ddn.errors import DDNError, ModelError, located, unknown
 from ddn.files import PathLike, read_bytes
-from ddn.formats.cassandra_tables import ACTION, EVERY, NEXT_STATE, OBSERVATION, STATE, Writes
-from ddn.formats.foreign import discount, network_name, number, number_block, value_count
+from ddn.formats.foreign.cassandra_tables import ACTION, EVERY, NEXT_STATE, OBSERVATION, STATE, Writes
+from ddn.formats.foreign.tokens import discount, network_name, number, number_block, value_count
 from ddn.model.table import SUM_TOLERANCE, Table
 from ddn.model.variables import Numbered
 from ddn.network.network import DynamicDecisionNetwork

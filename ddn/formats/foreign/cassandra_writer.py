@@ -10,10 +10,10 @@ from scipy import sparse
 from ddn.arrays import Floats, Sparse
 from ddn.errors import ModelError, listed, located
 from ddn.files import PathLike
-from ddn.formats.cassandra import RESERVED
+from ddn.formats.foreign.cassandra import RESERVED
+from ddn.formats.foreign.plain_model import plain_model
+from ddn.formats.foreign.spelling import Speller, exact, one_line
 from ddn.formats.packing import format_suffix, write_lines
-from ddn.formats.plain_model import plain_model
-from ddn.formats.spelling import Speller, exact, one_line
 from ddn.model.factored import Compilable, Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.tabular import MDP, POMDP

@@ -10,7 +10,7 @@ from ddn.arrays import Floats
 from ddn.checks import check_whole_number
 from ddn.errors import DDNError
 from ddn.formats.logs.sources import Source
-from ddn.learning.proposing_columns import Cells, as_sources, roles_in
+from ddn.learning.proposing.columns import Cells, as_sources, roles_in
 
 _LAST_ROWS = 3
 _LEAST_ROOM = 0.1  # a unit that begins at the level of failure would otherwise divide by zero

@@ -13,10 +13,10 @@ import numpy as np
 from ddn.arrays import Floats
 from ddn.errors import DDNError, ModelError, TooLargeError, listed, located, unknown
 from ddn.files import PathLike
-from ddn.formats.cassandra_tables import EVERY, Writes
-from ddn.formats.foreign import MOST_VALUES, discount, network_name, number_block, unused, value_count
-from ddn.formats.table_algebra import unit
-from ddn.formats.xml_tree import parse_xml
+from ddn.formats.foreign.cassandra_tables import EVERY, Writes
+from ddn.formats.foreign.tokens import MOST_VALUES, discount, network_name, number_block, unused, value_count
+from ddn.formats.foreign.xml_tree import parse_xml
+from ddn.model.algebra import unit
 from ddn.model.table import MOST_CELLS, Table
 from ddn.model.variables import STEP, Variable, next_name
 from ddn.network.network import DynamicDecisionNetwork

@@ -1,0 +1,1 @@
+"""Other programs' model files: `.pomdp`, POMDPX, GeNIe and BIF."""

@@ -1,0 +1,1 @@
+"""Policy files: ddn's own, and other solvers' alpha vectors."""

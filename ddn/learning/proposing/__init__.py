@@ -1,0 +1,1 @@
+"""A first model from logs alone, when there is none to fit."""
