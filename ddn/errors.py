@@ -41,8 +41,8 @@ def located(place: str) -> Iterator[None]:
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
-    """Join names for a message, cutting a long list short."""
-    shown = list(islice(names, most + 1))
+    """Join names for a message, cutting a long list or a long name short."""
+    shown = [name if len(name) <= 200 else name[:200] + "..." for name in islice(names, most + 1)]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 

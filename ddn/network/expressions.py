@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
 
@@ -93,7 +94,9 @@ def _calculate(text: str, parameters: Mapping[str, float]) -> float:
 @functools.lru_cache(maxsize=4096)
 def _parsed(text: str) -> ast.expr:
     # Python's keywords, such as lambda, are fine names here. A suffix on every name hides them from its parser.
-    return ast.parse(re.sub(r"(?<![\w.])[^\W\d]\w*", r"\g<0>_", text), mode="eval").body
+    source = re.sub(r"(?<![\w.])[^\W\d]\w*", r"\g<0>_", text)
+    with warnings.catch_warnings(action="error"):  # what the parser would only warn of becomes a SyntaxError
+        return ast.parse(source, mode="eval").body
 
 
 def _not_arithmetic(text: str) -> ModelError:
