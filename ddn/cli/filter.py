@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,16 @@ import click
 import ddn
 from ddn.cli.filter_sets import print_sets
 from ddn.cli.inputs import json_option, logs_in, seed_option, takes_model, unit_option, worker_options
-from ddn.cli.output import absent_columns, belief_columns, note_absent, number, print_belief, print_table, progress, say
+from ddn.cli.output import (
+    absent_columns,
+    belief_columns,
+    note_absent,
+    number,
+    print_belief,
+    print_columns,
+    progress,
+    say,
+)
 from ddn.errors import DDNError, located
 from ddn.wording import counted, exactness
 
@@ -113,13 +123,13 @@ def _print_tables(results: list[FilteredLog], names: list[str], is_wide: bool) -
         changes = _changes(result)
         for first in range(0, max(len(result), 1), _ROWS_A_TABLE):
             rows = slice(first, first + _ROWS_A_TABLE)
-            steps = list(map(str, _steps(result, rows)))
+            steps = [str(step or "start") for step in result.steps[rows]]
             columns = {"step": steps} | {label: cells[rows] for label, cells in labels.items()}
             if is_wide:
                 beliefs = {"largest changes": list(islice(changes, _ROWS_A_TABLE))}
             else:
                 beliefs = belief_columns(result, names, rows)
-            print_table([*columns, *beliefs], zip(*columns.values(), *beliefs.values(), strict=True), right=[0])
+            print_columns([[heading, *cells] for heading, cells in (*columns.items(), *beliefs.items())], right=[0])
             say()
             yield len(steps)
         if is_wide:
@@ -133,34 +143,35 @@ def _changes(result: FilteredLog) -> Iterator[str]:
         yield ", ".join(f"{name}={value} {before:.2f} to {after:.2f}" for name, value, before, after in changes)
 
 
-def _steps(result: FilteredLog, rows: slice) -> list[int | str]:
-    return [step or "start" for step in result.steps[rows]]
-
-
 def _print_json(results: list[FilteredLog], names: list[str], facts: dict[str, Any]) -> Iterator[int]:
     """Likewise written a piece at a time."""
     summary = json.dumps(facts | absent_columns(results[0].log))
     click.echo(summary[:-1] + ', "steps": [', nl=False)
     for number_of_piece, piece in enumerate(piece for result in results for piece in _pieces(result, names)):
-        click.echo(", " * (number_of_piece > 0) + json.dumps(piece)[1:-1], nl=False)
+        click.echo(", " * (number_of_piece > 0) + ", ".join(piece), nl=False)
         yield len(piece)
     click.echo("]}")
 
 
-def _pieces(result: FilteredLog, names: list[str]) -> Iterator[list[dict[str, Any]]]:
-    log = result.log
-    states = {name: list(result.belief[name]) for name in names}
-    size = 1 + _JSON_CELLS_AT_ONCE // sum(map(len, states.values()))
-    unit = {} if log.unit is None else {"unit": log.unit}
+def _pieces(result: FilteredLog, names: list[str]) -> Iterator[list[str]]:
+    """Each row as JSON. Filling in one form is several times quicker than encoding dicts."""
+    log, states = result.log, [result.batch.variable(name) for name in names]
+    belief = _form({state.name: _form(dict.fromkeys(state.values, "%r")) for state in states})
+    unit = {} if log.unit is None else {"unit": _quoted(log.unit)}
+    form = _form(unit | {"step": "%s", "belief": belief, "labels": _form(dict.fromkeys(log.labels, "%s"))})
+    size = 1 + _JSON_CELLS_AT_ONCE // sum(state.size for state in states)
     for first in range(0, len(log), size):
         rows = slice(first, first + size)
-        chances = {name: result.marginal(name, rows).tolist() for name in states}
-        yield [
-            {
-                **unit,
-                "step": step,
-                "belief": {name: dict(zip(values, chances[name][row], strict=True)) for name, values in states.items()},
-                "labels": {name: cells[first + row] for name, cells in log.labels.items()},
-            }
-            for row, step in enumerate(_steps(result, rows))
-        ]
+        steps = (step or '"start"' for step in result.steps[rows])
+        chances = (column for name in names for column in result.marginal(name, rows).T.tolist())
+        labels = (map(json.dumps, cells[rows]) for cells in log.labels.values())
+        yield [form % row for row in zip(steps, *chances, *labels, strict=True)]
+
+
+def _form(fields: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{_quoted(key)}: {field}" for key, field in fields.items()) + "}"
+
+
+@lru_cache(maxsize=1024)
+def _quoted(text: str) -> str:
+    return json.dumps(text).replace("%", "%%")

@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import click
@@ -46,33 +47,47 @@ def print_some(lines: list[str], noun: str) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> None:
     """Never wraps or cuts a cell, and stays quick on long logs. `right` lists the right-aligned columns."""
+    print_columns(list(zip(headings, *rows, strict=True)), right)
+
+
+def print_columns(columns: Sequence[Sequence[str]], right: Iterable[int] = ()) -> None:
+    """As `print_table`, from columns that each begin with a heading."""
+    aligned = {column % len(columns) for column in right}
+    padded = (_padded(cells, column in aligned) for column, cells in enumerate(columns))
+    rule, heading, *lines = map(str.rstrip, map("  ".join, zip(*padded, strict=True)))
+    click.secho(heading, bold=True)
+    click.echo("\n".join([rule, *lines]))
+
+
+def _padded(cells: Sequence[str], right: bool) -> list[str]:
+    """A rule, and then the cells, all of one width."""
+    pad, whole = str.rjust if right else str.ljust, "".join(cells)
+    if whole.isascii() and whole.isprintable():
+        width = max(map(len, cells))
+        return ["-" * width, *map(pad, cells, repeat(width))]
     from rich.cells import cell_len
 
-    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(cell_len, set(column))) for column in zip(*lines, strict=True)]
-    aligned = {column % len(widths) for column in right}
-
-    def joined(cells: Sequence[str]) -> str:
-        pads = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
-        pairs = enumerate(zip(cells, pads, strict=True))
-        return "  ".join(pad + cell if column in aligned else cell + pad for column, (cell, pad) in pairs).rstrip()
-
-    click.secho(joined(lines[0]), bold=True)
-    click.echo("\n".join(map(joined, [["-" * width for width in widths], *lines[1:]])))
+    cells = list(map(printable, cells))
+    width = max(map(cell_len, cells))
+    return ["-" * width, *(pad(cell, width + len(cell) - cell_len(cell)) for cell in cells)]
 
 
 def belief_columns(filtered: Any, names: Sequence[str], part: slice = slice(None)) -> dict[str, list[str]]:
     """A column for each variable of a filtered log: all its probabilities if they are few, else the likeliest."""
     from ddn.inference.belief import labelled, likeliest
 
-    columns = {}
-    for state in (state for state in filtered.log.model.states if state.name in names):
+    columns, model = {}, filtered.log.model
+    for state in (state for state in model.states if state.name in names):
         if state.size <= 4 and not state.observed:
-            rows = filtered.marginal(state.name, part).tolist()
-            columns[f"{state.name} ({'/'.join(state.values)})"] = [" ".join(f"{p:.3f}" for p in row) for row in rows]
+            rows = zip(*filtered.marginal(state.name, part).T.tolist(), strict=True)
+            written = map(" ".join(["%.3f"] * state.size).__mod__, rows)
+            columns[f"{state.name} ({'/'.join(state.values)})"] = list(written)
+        elif state.name not in filtered.uncertain:
+            read = filtered.log.readings[part, model.observed.index(state)]
+            columns[state.name] = [state.values[position] for position in read.tolist()]
         else:
-            rows = (filtered.marginal(state.name, slice(row, row + 1))[0] for row in range(len(filtered))[part])
-            columns[state.name] = [likeliest(labelled(state, row), most=3, digits=2) for row in rows]
+            chances = filtered.marginal(state.name, part)
+            columns[state.name] = [likeliest(labelled(state, row), most=3, digits=2) for row in chances]
     return columns
 
 

@@ -179,7 +179,7 @@ class Filter:
             return FilteredLog(log, np.zeros(0), hidden, np.zeros((0, width)), last)
         if isinstance(self._engine, Stepper):
             return self._run_joint(self._engine, log, self._prior if belief is None else belief, progress)
-        return self._run_by_rows(log, belief, lambda row, _: progress((row + 1) / len(log)))
+        return self._run_by_rows(log, belief, progress)
 
     def _run_joint(self, stepper: Stepper, log: Log, belief: Belief, progress: Progress) -> FilteredLog:
         """The whole log within the kernel, since a small model's step takes less time than a call."""
@@ -205,7 +205,17 @@ class Filter:
         by_row = _end_to_end(marginals)
         return FilteredLog(log, _end_to_end(log_likelihoods), uncertain, by_row, beliefs.settled())
 
-    def _run_by_rows(self, log: Log, belief: Belief | None, watch: Callable[[int, Beliefs], None]) -> FilteredLog:
+    def _run_by_rows(
+        self,
+        log: Log,
+        belief: Belief | None,
+        progress: Progress,
+        watch: Callable[[Beliefs], None] | None = None,
+        *,
+        singly: bool = False,
+    ) -> FilteredLog:
+        """Parts take many rows at once where every observed variable is read, unless `singly`. `watch` is shown
+        the belief after each of the other rows."""
         model, columns = self.model, places_in(self.model).readables
         # A start row goes in with the initial tables, so that what it shows never has to be uncertain.
         begins = belief is None and log.has_start
@@ -214,17 +224,34 @@ class Filter:
         uncertain = tuple(each.name for each in model.states if not each.observed or blank[columns[each.name]])
         width = sum(places_in(model).states[name].size for name in uncertain)
         log_likelihoods, marginals = np.empty(len(log)), np.empty((len(log), width))
-        for row in range(len(log)):
-            evidence, move = log.rows(slice(row, row + 1)), Move.ADVANCE
-            with located(log.where(row)):
-                if log.has_start and not row:
-                    move = Move.BEGIN if begins else Move.STAY
-                else:
-                    self._check_row(evidence, Belief(beliefs))
-                beliefs, (log_likelihoods[row],) = self._step(beliefs, evidence, move)
-            marginals[row] = beliefs.marginals(uncertain)[0]
-            watch(row, beliefs)
+        gaps = np.append(np.flatnonzero((log.readings[:, : len(model.observed)] == BLANK).any(axis=1)), len(log))
+        row = tried = 0
+        while row < len(log):
+            is_start, many = log.has_start and not row, None
+            stop = min(int(gaps[gaps.searchsorted(row)]), row + _CELLS_BETWEEN_REPORTS // self.cells)
+            if not (singly or is_start) and row >= tried and not (beliefs.known == BLANK).any():
+                many, tried = self._at_once(beliefs, log.rows(slice(row, stop))), stop
+            if many:
+                after, log_likelihoods[row:stop] = many
+                beliefs = after.take(np.array([-1]))
+            else:
+                with located(log.where(row)):
+                    evidence, move = log.rows(slice(row, row + 1)), Move.BEGIN if begins else Move.STAY
+                    if not is_start:
+                        self._check_row(evidence, Belief(beliefs))
+                    beliefs, (log_likelihoods[row],) = self._step(beliefs, evidence, move if is_start else Move.ADVANCE)
+                after = beliefs
+                if watch:
+                    watch(beliefs)
+            marginals[row : row + len(after)] = after.marginals(uncertain)
+            row += len(after)
+            progress(row / len(log))
         return FilteredLog(log, log_likelihoods, uncertain, marginals, beliefs)
+
+    def _at_once(self, beliefs: Beliefs, rows: Log) -> tuple[Beliefs, Floats] | None:
+        if isinstance(self._engine, Regrouping) and 1 < len(rows) == self._first_refused(rows, beliefs):
+            return self._engine.run(beliefs, rows)
+        return None
 
     def _look_back_joint(self, stepper: Stepper, log: Log, progress: Progress) -> tuple[FilteredLog, Hindsight]:
         """The forward pass serves as the filter too, which is run only to word an error."""
@@ -254,16 +281,12 @@ class Filter:
     def _look_back_by_rows(self, log: Log, progress: Progress) -> tuple[FilteredLog, Hindsight]:
         """The filter finds what blank observed variables must have been, and which parts they have joined."""
         whole, first = log.from_start(), not log.has_start
-        known = np.empty((len(whole), len(self.model.observed)), np.int32)
+        known = np.full((len(whole), len(self.model.observed)), BLANK, np.int32)
 
-        def run(note: Callable[[Beliefs], None]) -> FilteredLog:
-            def watch(row: int, beliefs: Beliefs) -> None:
-                note(beliefs)
-                progress((row + 1) / len(log))
-
+        def run(note: Callable[[Beliefs], None], singly: bool = False) -> FilteredLog:
             if first:
                 note(self._prior.batch)
-            return replace(self._run_by_rows(log, None, watch), smoothed=True)
+            return replace(self._run_by_rows(log, None, progress, note, singly=singly), smoothed=True)
 
         def note_known(beliefs: Beliefs) -> None:
             known[beliefs.step] = beliefs.known[0]
@@ -275,7 +298,7 @@ class Filter:
                 assert isinstance(parts, PartsEngine)
                 return result, ExactHindsight(whole, parts.copies(whole))
         rough = RoughHindsight(whole)
-        return run(rough.add), rough
+        return run(rough.add, singly=True), rough
 
     def check(self, log: Log) -> None:
         """Refuse anything but a log that is encoded for this model."""

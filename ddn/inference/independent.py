@@ -5,6 +5,7 @@ about the cause, so the product of the parts' tables is proportional to the join
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,6 +52,17 @@ class PartsEngine:
         for unit in np.flatnonzero(result.log_total == -np.inf)[:1]:
             raise Impossible(int(unit))
         return result, log_likelihoods + result.log_total
+
+    def run(self, belief: Beliefs, rows: Log) -> tuple[FactoredBeliefs, Floats]:
+        """Many steps of one unit within the kernel, if no observed variable is blank in `belief` or in `rows`.
+        The result holds the belief after each row as if it were a unit, at the last row's step."""
+        before, known = self._adopt(belief), rows.readings[:, : len(self.model.observed)]
+        pairs = zip(self._groups, before.blocks, strict=True)
+        blocks, gains = zip(*(group.run(each, before, rows) for group, each in pairs), strict=True)
+        after = replace(before, step=before.step + len(rows), known=known, blocks=blocks)
+        if (after.log_total == -np.inf).any():
+            raise Impossible(0)
+        return after, sum(gains) + np.diff(after.log_total, prepend=before.log_total)
 
     def copies(self, log: Log) -> list[Copies]:
         """A whole log with a start row, part by part."""
@@ -110,9 +122,7 @@ class _LikeParts:
         if blocks is None:
             before = JointBeliefs(self.model, 0, (), seen, True, np.ones((count, 1)), np.zeros(count, bool))
         else:
-            weights = blocks.weights.reshape(count, blocks.weights.shape[2] * blocks.weights.shape[3])
-            axes = (*blocks.own[0], *cause)
-            before = JointBeliefs(self.model, beliefs.step, axes, seen, True, weights, blocks.in_logs.ravel())
+            before = self._as_units(blocks, beliefs.step, seen)
         local = self._local(rows, readings)
         try:
             after, log_likelihoods = self._stepper.step(before, local, move)
@@ -130,6 +140,16 @@ class _LikeParts:
         result = Blocks(self._named(own), self.causes, shape, tables, after.in_logs.reshape(batch))
         return result, log_likelihoods.reshape(batch).sum(axis=1)
 
+    def run(self, blocks: Blocks, belief: Beliefs, rows: Log) -> tuple[Blocks, Floats]:
+        before = self._as_units(blocks, belief.step, self._spread(belief.known, self._observed))
+        batch, starts = (self._copies, len(rows)), np.arange(self._copies + 1) * len(rows)
+        outcome = self._stepper.run(before, self.copies(rows).rows, Move.ADVANCE, before.uncertain, starts, keep=True)
+        if outcome.impossible_row >= 0:
+            raise Impossible(0)
+        tables = outcome.trail.beliefs.reshape(*batch, *blocks.weights.shape[2:]).swapaxes(0, 1)
+        after = replace(blocks, weights=tables.copy(), in_logs=outcome.trail.in_logs.reshape(batch).T)
+        return after, outcome.log_likelihoods.reshape(batch).sum(axis=0)
+
     def copies(self, log: Log) -> Copies:
         readings = self._spread(log.readings, self._readings)
         others = np.flatnonzero(~self._is_own)
@@ -138,6 +158,11 @@ class _LikeParts:
         by_copy = np.arange(len(rows)).reshape(len(log), self._copies).T.ravel()
         names = {each.name: self._aliases[each.name] for each in self.model.states if each.name in self._owners}
         return Copies(self._stepper, rows.rows(by_copy), names, self.causes)
+
+    def _as_units(self, blocks: Blocks, step: int, seen: Ints) -> JointBeliefs:
+        weights = blocks.weights.reshape(len(seen), blocks.weights.shape[2] * blocks.weights.shape[3])
+        axes = (*blocks.own[0], *self.causes[0])
+        return JointBeliefs(self.model, step, axes, seen, True, weights, blocks.in_logs.ravel())
 
     def _named(self, names: Names) -> tuple[Names, ...]:
         if names not in self._own:

@@ -1,6 +1,7 @@
 """Chooses how to filter, from the model's size and structure."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from ddn.errors import DDNError, TooLargeError, listed, unknown
 from ddn.inference.belief import MOST_BELIEF_CELLS, Beliefs
 from ddn.inference.blanks import Dependents, filled_in
 from ddn.inference.clustered import DEFAULT_CLUSTER_CELLS, ClusterEngine
-from ddn.inference.engine import Engine, Move
+from ddn.inference.engine import Engine, Impossible, Move
 from ddn.inference.factored import FactoredBeliefs
 from ddn.inference.independent import PartsEngine
 from ddn.inference.log import Log
@@ -107,6 +108,13 @@ class Regrouping:
         unseen = beliefs.unseen if isinstance(beliefs, FactoredBeliefs) else frozenset[str]()
         unseen |= self._dependents.joining(beliefs, rows, move)
         return self.engine(unseen).step(beliefs, rows, move)
+
+    def run(self, belief: Beliefs, rows: Log) -> tuple[FactoredBeliefs, Floats] | None:
+        """As `PartsEngine.run`. None if the rows must be taken one by one, as when one is impossible."""
+        engine = self.engine(belief.unseen if isinstance(belief, FactoredBeliefs) else frozenset())
+        with suppress(Impossible):
+            return engine.run(belief, rows) if isinstance(engine, PartsEngine) else None
+        return None
 
     def engine(self, unseen: frozenset[str]) -> Engine:
         if unseen and unseen not in self._joined:

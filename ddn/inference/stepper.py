@@ -51,12 +51,13 @@ class Stepper:
         uncertain: tuple[str, ...],
         unit_starts: Ints | None = None,
         marginals: bool = False,
+        keep: bool = False,
     ) -> Outcome:
         """One row for each unit, unless `unit_starts` divides them; then `uncertain` must not change."""
         program = self.program(move, beliefs.uncertain, uncertain, soft_names(rows))
         context = self.tables.context(beliefs, rows, move, unit_starts)
         is_one_log = len(beliefs) == 1 and unit_starts is not None and unit_starts[-1] == len(rows) > 1
-        if rows.numbers and is_one_log and not beliefs.in_logs[0]:
+        if rows.numbers and is_one_log and not (keep or beliefs.in_logs[0]):
             space = self.space(uncertain)
             if sweep := swept(program, self.tables, space, beliefs.weights, rows, context):
                 last, by_row = sweep.trail[-1:].copy(), marginals_of(sweep.trail, space)
@@ -64,7 +65,7 @@ class Stepper:
                 return Outcome(last, beliefs.in_logs, sweep.log_likelihoods, by_row, -1, none_kept)
         soft, scale = soft_evidence(self.model, rows)
         starts = np.arange(len(beliefs) + 1) if unit_starts is None else unit_starts
-        outcome = program.run(beliefs.weights, beliefs.in_logs, starts, context, soft, marginals)
+        outcome = program.run(beliefs.weights, beliefs.in_logs, starts, context, soft, marginals, keep=keep)
         if soft.size:
             outcome.log_likelihoods[:] += scale
         return outcome

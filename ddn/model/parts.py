@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+from networkx.utils import UnionFind
 
 from ddn.model.factored import Model, State
 from ddn.model.table import Table
@@ -47,11 +47,11 @@ def independent_parts(model: Model, unseen: Collection[str] = (), split_above: f
 def _split(
     nodes: Sequence[str], links: Mapping[str, list[str]], states: Mapping[str, State], cause: tuple[str, ...]
 ) -> list[Part]:
-    sets = DisjointSet(nodes)
+    sets = UnionFind(nodes)
     for node in nodes:
         for other in links[node]:
             if other not in cause:
-                sets.merge(node, other)
+                sets.union(node, other)
     members: dict[str, list[str]] = {}
     for node in nodes:
         members.setdefault(sets[node], []).append(node)

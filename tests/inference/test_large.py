@@ -70,6 +70,16 @@ def test_like_parts_equal_the_joint_filter(shared, blanks):
     assert result.row_log_likelihoods == pytest.approx(exact.row_log_likelihoods)
 
 
+@pytest.mark.parametrize("shared", ["fixed", "observed"])
+def test_parts_take_the_rows_between_blanks_at_once(shared):
+    network = plant(7, shared=shared)
+    log = random_log(network, 3, steps=12)
+    log.readings[-1, 0] = log.readings[4:6, 1:4] = -1
+    result, exact = ddn.Filter(network).run(log), jointly(network, log)
+    assert largest_error(result, exact) < 1e-12 and result.belief.step == 12
+    assert result.row_log_likelihoods == pytest.approx(exact.row_log_likelihoods)
+
+
 def test_parts_that_disagree_about_their_cause_are_impossible():
     network = ddn.DynamicDecisionNetwork()
     network.add_state("cause", ["no", "yes"], initial=[0.5, 0.5], next={"given": ["cause"], **SAME})
