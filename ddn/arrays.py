@@ -44,6 +44,27 @@ def grouped(keys: Ints) -> list[tuple[int, Ints]]:
     return [(int(ordered[start]), order[start:stop]) for start, stop in pairwise(edges)]
 
 
+def alike_rows(flags: Bools) -> list[Ints]:
+    """For each distinct row, in ascending order, the positions that hold it. `np.unique` is slow on rows."""
+    keys = np.zeros(len(flags), np.int64)
+    for first in range(0, flags.shape[1], 30):
+        if first:
+            keys = np.unique(keys, return_inverse=True)[1] << 30
+        bits = flags[:, first : first + 30]
+        keys += bits @ (1 << np.arange(bits.shape[1]))[::-1]
+    return [rows for _, rows in grouped(keys)]
+
+
+def places_among(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
+    """A position for each wanted key, and whether the key is there. `ascending` is not empty."""
+    places = np.minimum(np.searchsorted(ascending, wanted), len(ascending) - 1)
+    return places, ascending[places] == wanted
+
+
+def stored_alike(one: Sparse, other: Sparse) -> bool:
+    return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in ("indptr", "indices", "data"))
+
+
 def spans(firsts: Ints, counts: Ints) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Runs of `counts` cells from `firsts`, as a sparse table's rows are, end to end: each cell's run, and the cell."""
     owners = np.arange(len(counts)).repeat(counts)

@@ -97,11 +97,10 @@ def _note_unread_start(agent: ddn.Agent) -> None:
     from ddn.inference.belief import BLANK
 
     model = agent.model
-    usual = dict(zip(model.defaults, model.start_options, strict=True))
     unread = [
         each.name for each, seen in zip(model.observed, agent.belief.batch.known[0], strict=True) if seen == BLANK
     ]
-    unread += [each.name for each in model.sensors if model.read_at_start and not each.is_silent(usual)]
+    unread += [each.name for each in model.sensors if model.read_at_start and not each.is_silent(model.start_case)]
     if unread:
         say(f"Nothing has been read yet. To take in {listed(unread, 6)}, give a log whose first `step` is `start`.")
 

@@ -10,7 +10,6 @@ from ddn.inference.engine import Move
 from ddn.inference.log import Log
 from ddn.inference.program import Factor
 from ddn.model.factored import Model
-from ddn.model.parts import identity
 from ddn.model.table import Table
 from ddn.model.variables import STEP, next_name
 
@@ -21,7 +20,6 @@ class StepTables:
         self.hidden = tuple(state.name for state in model.hidden)
         self.sizes = {name: state.size for state in model.states for name in (state.name, next_name(state.name))}
         self.sizes |= {sensor.name: sensor.size for sensor in model.emitters}
-        self._phase_starts = np.array(model.phase_starts)
         # The context's columns: decisions, readings, the observed variables before the step, the phase.
         self._first_reading = len(model.decisions)
         self._first_known = self._first_reading + len(model.readables)
@@ -38,7 +36,7 @@ class StepTables:
         for state in model.observed:
             if state.name in after:
                 seen = seen_name(state.name)
-                factors.append((state.name, Factor(identity(next_name(state.name), seen, state.size), seen)))
+                factors.append((state.name, Factor(Table.diagonal(next_name(state.name), seen, state.size), seen)))
         readings = {sensor.name: sensor.reading for sensor in model.emitters}
         for name, each in readings.items():
             if name not in model.gaussians or name not in soft or seen_name(name) in soft:
@@ -76,12 +74,12 @@ class StepTables:
             context[1:, self._first_known : -1] = rows.readings[:-1, :observed]
             busy = unit_starts[:-1] < unit_starts[1:]
             context[unit_starts[:-1][busy], self._first_known : -1] = beliefs.known[busy]
-        if len(self._phase_starts) > 1:
+        if len(self.model.phase_starts) > 1:
             steps = np.array(move.table_step(beliefs.step))
             if unit_starts is not None:
                 owners = np.searchsorted(unit_starts[:-1], np.arange(len(rows)), side="right") - 1
                 steps = steps + np.arange(len(rows)) - unit_starts[owners]
-            context[:, -1] = np.searchsorted(self._phase_starts, np.maximum(steps, 0), side="right") - 1
+            context[:, -1] = self.model.phases(steps)
         return context
 
     def _moves(self, move: Move) -> list[tuple[str, Factor]]:
@@ -90,7 +88,9 @@ class StepTables:
             upcoming = {state.name: next_name(state.name) for state in model.states}
             return [(each.name, Factor(each.initial.renamed(upcoming))) for each in model.states]
         if move is Move.STAY:
-            return [(each.name, Factor(identity(each.name, next_name(each.name), each.size))) for each in model.states]
+            return [
+                (each.name, Factor(Table.diagonal(each.name, next_name(each.name), each.size))) for each in model.states
+            ]
         factors = [(each.name, Factor(each.transition)) for each in model.states]
         if model.ending:
             now = model.ending.now

@@ -19,7 +19,6 @@ from ddn.learning import kernel
 from ddn.learning.ledger import ONE, ZERO
 from ddn.model.factored import Model, Sensor, State
 from ddn.model.parts import Part, independent_parts
-from ddn.model.table import Table
 from ddn.model.variables import NEXT, STEP, Space, amount, base_name, next_name
 
 MOST_MOVES = 30_000_000
@@ -138,7 +137,7 @@ class _Layout:
         if model.ending:  # a later row shows that the problem had not ended
             self.read[model.ending.name][:-1][self.steps[1:] > 0] = 0
         self.chosen = dict(zip((each.name for each in model.decisions), rows.actions.T, strict=True))
-        self.chosen[STEP] = np.searchsorted(model.phase_starts, np.maximum(self.steps - 1, 0), side="right") - 1
+        self.chosen[STEP] = model.phases(self.steps - 1)
         self.unseen = [each.name for each in model.observed if (self.read[each.name] == BLANK).any()]
         self.parts = independent_parts(model, self.unseen)
         self.states = {state.name: state for state in model.transition_order}
@@ -206,7 +205,7 @@ class _Layout:
                 kept, cells = spans(table.row_starts[table_rows], widths)
                 case = _taken(case, kept) | {table.axes[-1]: table.outcomes[cells]}
             else:
-                cells = _stored(table, case).astype(np.intp)
+                cells = table.stored(case).astype(np.intp)
                 case, cells = _taken(case, cells >= 0), cells[cells >= 0]
             case[f"{_CELL} {number}"] = self.slots[state.name if begins else next_name(state.name)][cells]
         targets = np.zeros(len(case[_OWNER]), np.int64)
@@ -230,7 +229,7 @@ class _Layout:
         """By row, where the slots of its reading begin; -1 if it is blank."""
         looks, is_read = np.full(len(self.log), -1), self.read[sensor.name] != BLANK
         for rows, begins, case in self._sightings(part, sensor.reading.axes, is_read, groups):
-            cells = _stored(sensor.reading, case)
+            cells = sensor.reading.stored(case)
             slots = self.slots[sensor.name][cells] if sensor.name in self.slots else ONE
             looks[rows] = begins + self.look_slots.add(np.where(cells < 0, ZERO, slots))
         return looks
@@ -305,10 +304,3 @@ def _distinct(columns: Sequence[Ints | Bools], count: int) -> tuple[Ints, Ints]:
 
 def _taken(case: Case, kept: Ints | Bools) -> Case:
     return {axis: positions[kept] for axis, positions in case.items()}
-
-
-def _stored(table: Table, case: Case) -> Ints:
-    """Which of a table's stored cells each position is; -1 where the table is zero."""
-    keys = table.rows(case) * table.shape[-1] + case[table.axes[-1]]
-    cells = np.minimum(np.searchsorted(table.keys, keys), len(table.keys) - 1)
-    return np.where(table.keys[cells] == keys, cells, -1)

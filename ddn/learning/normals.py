@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ddn.arrays import Bools, Floats, Ints, grouped
+from ddn.arrays import Bools, Floats, Ints, alike_rows
 from ddn.learning.chains import Measured
 from ddn.learning.chances import too_few
 from ddn.learning.ledger import ZERO, Kind, Ledger, Unknown
@@ -107,9 +107,7 @@ class Normals:
 
     def _batches_of(self, measured: Measured) -> Iterator[_Batch]:
         blank = np.isnan(measured.numbers)
-        groups: list[Any] = [slice(None)] * bool(len(blank))
-        if blank.any():
-            groups = [rows for _, rows in grouped(np.unique(blank, axis=0, return_inverse=True)[1].ravel())]
+        groups: Sequence[Ints | slice] = alike_rows(blank) if blank.any() else [slice(None)] * bool(len(blank))
         for rows in groups:
             columns = np.flatnonzero(~blank[rows][0])
             centred = np.insert((measured.numbers[rows] - self._centre)[:, columns], 0, 1.0, axis=1)

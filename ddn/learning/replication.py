@@ -36,7 +36,7 @@ class Check:
 def checks_of(problem: Problem, draws: Floats, seed: int, progress: Progress) -> list[Check]:
     chains, random = problem.chains, np.random.default_rng(seed)
     rows = np.flatnonzero(chains.steps > 0)
-    phases = grouped(np.searchsorted(problem.model.phase_starts, chains.steps[rows] - 1, side="right") - 1)
+    phases = grouped(problem.model.phases(chains.steps[rows] - 1))
     columns = _columns(chains.rows)
     earlier = {name: _latest(column, chains.steps)[rows - 1] for name, column in columns.items()}
     order = np.concatenate([np.zeros(0, int), *(some for _, some in phases)])

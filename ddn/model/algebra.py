@@ -53,11 +53,6 @@ def conditional(tables: Sequence[Table], child: str) -> Table:
     return total(tables, sizes)
 
 
-def unit(one: str, other: str, size: int) -> Table:
-    """1 where two axes agree."""
-    return Table((one, other), (size, size), np.arange(size) * (size + 1), np.ones(size))
-
-
 def _times(left: Table, right: Table) -> Table:
     sizes = sizes_of(left, right)
     shared, added = [axis for axis in right.axes if axis in left.axes], list(sizes)[len(left.axes) :]

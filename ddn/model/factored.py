@@ -13,6 +13,7 @@ import numpy as np
 
 from ddn.arrays import Bools, Ints, without_rounding_noise
 from ddn.errors import EvidenceError, unknown
+from ddn.model.algebra import sizes_of
 from ddn.model.gaussian import Gaussian
 from ddn.model.table import Assignment, Table
 from ddn.model.variables import ENDING, NO_READING, STEP, Space, Variable, base_name, differences, next_name
@@ -86,6 +87,14 @@ class Count(Variable):
             by_axis = positions.reshape(len(term.axes), len(names) // len(term.axes), *positions.shape[1:])
             total = total + term.lookup(dict(zip(term.axes, by_axis, strict=True))).sum(axis=0).astype(np.int32)
         return total
+
+    def table(self) -> Table:
+        """The count given all that it counts. That has a row for every case, so callers check its size first."""
+        sizes = sizes_of(*self.terms)
+        shape = tuple(sizes.values())
+        totals = self.total(dict(zip(sizes, np.indices(shape, sparse=True), strict=True))).ravel()
+        keys = np.arange(len(totals)) * self.size + totals
+        return Table((*sizes, self.name), (*shape, self.size), keys, np.ones(len(keys)))
 
     @cached_property
     def _like_terms(self) -> list[tuple[Table, list[str]]]:
@@ -216,6 +225,14 @@ class Model:
     def phase(self, step: int) -> int:
         return bisect_right(self.phase_starts, step) - 1
 
+    def phases(self, steps: Ints | int) -> Ints:
+        """As `phase`, for many steps. Those before the start count as step 0."""
+        return np.asarray(np.searchsorted(self._later_phase_starts, steps, side="right"))
+
+    @cached_property
+    def _later_phase_starts(self) -> Ints:
+        return np.array(self.phase_starts[1:], np.int64)
+
     def options(self, action: Mapping[str, object] | str | None = None) -> list[int]:
         """The position of each decision's option. A decision that is left out takes its default."""
         names = [decision.name for decision in self.decisions]
@@ -248,6 +265,11 @@ class Model:
         """The options under which sensors read before the first decision: the defaults, where there are any."""
         return [0 if each.default is None else each.index(each.default) for each in self.decisions]
 
+    @cached_property
+    def start_case(self) -> Mapping[str, int]:
+        """The `start_options`, by decision."""
+        return dict(zip(self.defaults, self.start_options, strict=True))
+
     def forbids(self, observed: Ints, options: Ints, steps: Ints | int) -> Bools:
         """For (n, observed variables) and (n, decisions), whether the options are ruled out. An observed
         variable that is negative is unknown, and rules nothing out."""
@@ -260,7 +282,7 @@ class Model:
         """As `forbids`, for each of the `forbidden` tables in turn."""
         case = dict(zip((each.name for each in self.decisions), options.T, strict=True))
         case |= zip((each.name for each in self.observed), np.maximum(observed, 0).T, strict=True)
-        case[STEP] = np.searchsorted(self.phase_starts, steps, side="right") - 1
+        case[STEP] = self.phases(steps)
         blank = {self.observed[k].name: observed[:, k] < 0 for k in np.flatnonzero((observed < 0).any(axis=0))}
         named = {axis for table in self.forbidden for axis in table.axes}
         for count in (count for count in self.counts if count.name in named):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ddn.arrays import Bools, Floats, Ints, Sparse
+from ddn.arrays import Bools, Floats, Ints, Sparse, stored_alike
 from ddn.errors import ModelError, TooLargeError
 from ddn.model.factored import Model
 from ddn.model.table import Table
@@ -85,9 +85,7 @@ class _Distinct:
         sample = slice(None, None, 1 + matrix.nnz // 97)
         key = (matrix.nnz, matrix.indices[sample].tobytes(), matrix.data[sample].tobytes())
         for other in self._by_sample.setdefault(key, []):
-            if all(
-                np.array_equal(getattr(matrix, part), getattr(other, part)) for part in ("indptr", "indices", "data")
-            ):
+            if stored_alike(matrix, other):
                 return other
         self._by_sample[key].append(matrix)
         self._entries += matrix.nnz
@@ -210,6 +208,6 @@ def flatten_to_pomdp(model: Model) -> POMDP:
     stages = tuple(
         replace(stage, observations=tuple(map(seen, _contexts(model, phase)))) for phase, stage in enumerate(mdp.stages)
     )
-    at_start = dict(zip(_names(model.decisions), model.start_options, strict=True)) | {STEP: 0}
+    at_start = {**model.start_case, STEP: 0}
     fields: dict[str, Any] = vars(mdp) | {"stages": stages}
     return POMDP(**fields, percepts=percepts, start_observations=seen(at_start, model.read_at_start))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, grouped
+from ddn.arrays import Floats, Ints, alike_rows
 from ddn.model.table import Table
 
 _CACHED_CELLS, _FEW_CELLS, _FEW_REGIMES = 60_000, 20_000, 64
@@ -60,13 +60,7 @@ def log_densities(means: Floats, covariances: Floats, numbers: Floats) -> Floats
     if blank.all():
         return logs
     covariances = covariances[:1] if _is_shared(covariances) else covariances
-    patterns = np.zeros(len(numbers), np.int64)
-    for first in range(0, blank.shape[1], 30):
-        if first:
-            patterns = np.unique(patterns, return_inverse=True)[1] << 30
-        bits = blank[:, first : first + 30]
-        patterns += bits @ (1 << np.arange(bits.shape[1]))
-    for _, rows in grouped(patterns):
+    for rows in alike_rows(blank):
         if len(read := np.flatnonzero(~blank[rows[0]])):
             logs[rows] = _Normals(means[:, read], covariances[:, read[:, None], read])(numbers[rows][:, read])
     return logs

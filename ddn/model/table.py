@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, strides_of
+from ddn.arrays import Floats, Ints, places_among, strides_of
 from ddn.errors import TooLargeError
 
 MOST_CELLS = 50_000_000
@@ -50,6 +50,11 @@ class Table:
         order = np.argsort(keys, kind="stable")
         order = order[weights[order] != 0]
         return cls(axes, shape, keys[order].astype(np.int64), weights[order].astype(np.float64))
+
+    @classmethod
+    def diagonal(cls, one: str, other: str, size: int) -> "Table":
+        """1 where two axes agree."""
+        return cls((one, other), (size, size), np.arange(size) * (size + 1), np.ones(size))
 
     @property
     def parents(self) -> tuple[str, ...]:
@@ -95,8 +100,13 @@ class Table:
             return np.asarray(self.dense.ravel()[keys])
         if not len(self.keys):
             return np.zeros(keys.shape)
-        found = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        return np.where(self.keys[found] == keys, self.weights[found], 0.0)
+        cells, is_stored = places_among(self.keys, keys)
+        return np.where(is_stored, self.weights[cells], 0.0)
+
+    def stored(self, assignment: Assignment) -> Ints:
+        """Which of the stored cells each position is; -1 where the table is zero."""
+        cells, is_stored = places_among(self.keys, _flat_index(self.axes, self.shape, assignment))
+        return np.where(is_stored, cells, -1)
 
     def rows(self, assignment: Assignment) -> Ints:
         return _flat_index(self.parents, self.shape[:-1], assignment)
@@ -121,12 +131,14 @@ class Table:
         """Draw the variable given its parents, by inverting each row's distribution at `uniforms`."""
         rows = self.rows(assignment)
         first, last = self.row_starts[rows], self.row_starts[rows + 1] - 1
-        cells = np.searchsorted(self._cumulative, self._cumulative[first] + uniforms, side="right") - 1
+        cells = self._cumulative.searchsorted(self._cumulative[first] + uniforms, side="right") - 1
         return self.outcomes[np.minimum(cells, last)]
 
 
 def _flat_index(axes: tuple[str, ...], shape: tuple[int, ...], assignment: Assignment) -> Ints:
-    index = np.zeros((), np.int64)
-    for axis, stride in zip(axes, strides_of(shape), strict=True):
-        index = index + np.asarray(assignment[axis], np.int64) * stride
+    if not axes:
+        return np.zeros((), np.int64)
+    index = np.asarray(assignment[axes[0]], np.int64)
+    for axis, size in zip(axes[1:], shape[1:], strict=True):
+        index = index * size + np.asarray(assignment[axis], np.int64)
     return np.asarray(index)

@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 
 from ddn.errors import ModelError
+from ddn.model.algebra import sizes_of
 from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import STEP, base_name
@@ -70,23 +71,19 @@ def _check_some_action_is_left(model: Model) -> None:
     tried = set()
     for group in groups.values():
         for tables in [group] if _cases(group) <= _MOST_CASES_TRIED else [[table] for table in group]:
-            sizes = _sizes(tables)
+            sizes = sizes_of(*tables)
             pattern = tuple((table.identity, *map(list(sizes).index, table.axes)) for table in tables)
             if pattern not in tried and _cases(tables) <= _MOST_CASES_TRIED:
                 tried.add(pattern)
                 _check_group(model, tables, chosen)
 
 
-def _sizes(tables: list[Table]) -> dict[str, int]:
-    return {axis: size for table in tables for axis, size in zip(table.axes, table.shape, strict=True)}
-
-
 def _cases(tables: list[Table]) -> int:
-    return math.prod(_sizes(tables).values())
+    return math.prod(sizes_of(*tables).values())
 
 
 def _check_group(model: Model, tables: list[Table], chosen: set[str]) -> None:
-    sizes = _sizes(tables)
+    sizes = sizes_of(*tables)
     given = [axis for axis in sizes if axis not in chosen]
     cases, case = np.arange(_cases(tables)), {}
     for axis in (*(axis for axis in sizes if axis in chosen), *given):

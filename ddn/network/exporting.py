@@ -60,7 +60,7 @@ def two_slice_cpds(model: Model, spell: Callable[[str, int], Any]) -> list[Any]:
     for state in model.states:
         add((state.name, 0), state.initial.parents, state.initial.dense)
         add((state.name, 1), state.transition.parents, state.transition.dense)
-    at_start = dict(zip(model.defaults, model.start_options, strict=True))
+    at_start = model.start_case
     for sensor in model.sensors:
         parents, array = sensor.reading.parents, sensor.reading.dense
         first = array[tuple(at_start.get(axis, slice(None)) for axis in parents)]

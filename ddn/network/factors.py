@@ -7,6 +7,7 @@ import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 
 from ddn.errors import ModelError
+from ddn.model.algebra import sizes_of
 from ddn.model.factored import Count
 from ddn.model.table import Table
 from ddn.model.variables import Numbered, Variable
@@ -57,14 +58,11 @@ def as_factor(table: Table, values: Mapping[str, Sequence[str]]) -> Any:
     return DiscreteFactor(list(table.axes), list(table.shape), table.dense.ravel(), state_names=state_names)
 
 
-def counted(count: Count) -> Table:
+def count_table(count: Count) -> Table:
     """A count as an ordinary table over all that it counts, which only a small one can have."""
-    sizes = {axis: size for term in count.terms for axis, size in zip(term.axes, term.shape, strict=True)}
     with within(label=count.name):
-        shape = checked_shape([Variable(axis, Numbered(size)) for axis, size in sizes.items()], count.size)
-    totals = count.total(dict(zip(sizes, np.indices(shape, sparse=True), strict=True))).ravel()
-    keys = np.arange(len(totals)) * count.size + totals
-    return Table((*sizes, count.name), (*shape, count.size), keys, np.ones(len(keys)))
+        checked_shape([Variable(axis, Numbered(size)) for axis, size in sizes_of(*count.terms).items()], count.size)
+    return count.table()
 
 
 def free_choice(name: str, options: Sequence[str]) -> Any:

@@ -121,18 +121,14 @@ def document_of(network: Any, *roles: Iterable[str], suffixed: bool = False) -> 
                 raise ModelError(f"{name} depends on the past slice, so list it under `observed`, not `sensors`")
             document["sensors"][name] = {"values": values[name], "reading": reading}
         else:
+            is_fixed = static or name in timeless
             document["state"][name] = {
                 "values": values[name],
                 "observed": name in observed,
                 "initial": table((name, 1), shift=-1) if (name, 0) not in cpds else table((name, 0)),
-                "next": _unchanged(name, values[name]) if static or name in timeless else carried(name),
+                "next": Table.diagonal(name, next_name(name), len(values[name])) if is_fixed else carried(name),
             }
     return document
-
-
-def _unchanged(name: str, values: list[str]) -> Table:
-    size = len(values)
-    return Table((name, next_name(name)), (size, size), np.arange(size) * (size + 1), np.ones(size))
 
 
 def _places(network: Any, suffixed: bool) -> tuple[Callable[[Any], Node], set[str]]:

@@ -14,7 +14,7 @@ from ddn.model.variables import NEXT, STEP, base_name, next_name
 from ddn.network import agrum, exporting, importing
 from ddn.network.blueprint import Blueprint
 from ddn.network.exporting import UTILITY_PREFIXES
-from ddn.network.factors import as_cpd, as_factor, counted, free_choice, stated_form, values_of
+from ddn.network.factors import as_cpd, as_factor, count_table, free_choice, stated_form, values_of
 from ddn.network.layout import NODE_SECTIONS, TABLE_KEYS, check_layout, table_places
 from ddn.network.statements import names_in
 from ddn.network.unrolling import unrolled
@@ -206,7 +206,7 @@ class DynamicDecisionNetwork(Blueprint, DiscreteBayesianNetwork):  # type: ignor
         model = self.compile()
         if any(decision.name == node for decision in model.decisions):
             return free_choice(node, values[node])
-        tables |= {count.name: counted(count) for count in model.counts if count.name == node}
+        tables |= {count.name: count_table(count) for count in model.counts if count.name == node}
         if node not in tables:
             raise ModelError(unknown("chance node", node, tables))
         return _read_only_cpd(tables[node], values)

@@ -25,9 +25,7 @@ def unrolled(model: Model, steps: int) -> Any:
         return as_cpd(Table.from_dense(tuple(names), table.dense[index]), labels)
 
     cpds = [copy_at(state.initial, 0, {}) for state in model.states]
-    at_start = {STEP: 0} | {
-        each.name: option for each, option in zip(model.decisions, model.start_options, strict=True)
-    }
+    at_start = {STEP: 0, **model.start_case}
     cpds += [
         copy_at(each.reading, -1, at_start) for each in model.emitters if model.read_at_start or each is model.ending
     ]

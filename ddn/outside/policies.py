@@ -168,8 +168,7 @@ def _check_start(situation: Situation, observe: str) -> None:
     model = situation.model
     if observe != "readings" or not model.hidden:
         return
-    usual = dict(zip(model.defaults, model.start_options, strict=True))
-    is_due = model.read_at_start and not all(each.is_silent(usual) for each in model.sensors)
+    is_due = model.read_at_start and not all(each.is_silent(model.start_case) for each in model.sensors)
     shown = _rows(situation, np.array([model.start_options])).read(0)
     if situation.step or (is_due and len(shown) == len(model.observed) + bool(model.ending)):
         raise DDNError(

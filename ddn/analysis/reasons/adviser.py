@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, grouped
+from ddn.arrays import Floats, Ints, alike_rows, grouped
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief, Beliefs
 from ddn.inference.filter import Filter
@@ -110,7 +110,7 @@ def flat_choices(planner: FlatPlanner, states: Ints, weights: Floats, step: int)
     possible = np.zeros((len(weights), seen.max() + 1), bool)
     rows, columns = np.nonzero(weights)
     possible[rows, seen[columns]] = True
-    for _, units in grouped(np.unique(np.packbits(possible, axis=1), axis=0, return_inverse=True)[1].ravel()):
+    for units in alike_rows(possible):
         support = np.flatnonzero(weights[units].any(axis=0))
         if len(support):
             beliefs = weights[np.ix_(units, support)] / totals[units, None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, grid_offsets, grouped, spans, strides_of
+from ddn.arrays import Floats, Ints, grid_offsets, grouped, places_among, spans, strides_of
 from ddn.errors import TooLargeError
 from ddn.model.table import MOST_CELLS, Table
 from ddn.model.variables import next_name
@@ -102,9 +102,8 @@ class Writes:
         """The number last written to each of some cells."""
         numbers, times = np.zeros(len(keys)), np.full(len(keys), -1)
         for layer in layers:
-            wanted = self._projected(keys, set(layer.axes))
-            found = np.minimum(np.searchsorted(layer.keys, wanted), len(layer.keys) - 1)
-            later = (layer.keys[found] == wanted) & (layer.times[found] > times)
+            found, is_written = places_among(layer.keys, self._projected(keys, set(layer.axes)))
+            later = is_written & (layer.times[found] > times)
             numbers[later], times[later] = layer.numbers[found[later]], layer.times[found[later]]
         return numbers
 

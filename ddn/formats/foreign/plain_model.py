@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from ddn.arrays import Ints
 from ddn.errors import ModelError, listed, located
 from ddn.formats.foreign.tokens import unused
-from ddn.model.algebra import check_cells, conditional, product, sizes_of, unit, without
-from ddn.model.factored import Count, Decision, Model, Sensor, State
+from ddn.model.algebra import check_cells, conditional, product, sizes_of, without
+from ddn.model.factored import Decision, Model, Sensor, State
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, STEP, next_name
 
@@ -117,7 +117,9 @@ class _Restater:
         gates += [self.going] * (state.name in self.going.axes)
         if gates:
             moves = product(*gates)
-            stays = product(Table.from_dense(moves.axes, 1 - moves.dense), unit(state.name, table.axes[-1], state.size))
+            stays = product(
+                Table.from_dense(moves.axes, 1 - moves.dense), Table.diagonal(state.name, table.axes[-1], state.size)
+            )
             with located(state.name):
                 table = conditional([product(moves, table), stays], table.axes[-1])
         return replace(state, transition=table)
@@ -215,7 +217,7 @@ class _Restater:
             return table
         if len(self.model.phase_starts) == 1:
             return without(table, STEP)
-        phases = np.searchsorted(self.model.phase_starts, np.maximum(self.steps - lag, 0), side="right") - 1
+        phases = self.model.phases(self.steps - lag)
         shape = (len(phases), len(self.model.phase_starts))
         by_time = Table((self.time, STEP), shape, np.arange(shape[0]) * shape[1] + phases, np.ones(shape[0]))
         return without(product(by_time, table), STEP)
@@ -224,14 +226,7 @@ class _Restater:
         """With what each count counts in its place."""
         for count in (count for count in self.model.counts if count.name in table.axes):
             with located(f"count {count.name}"):
-                table = without(product(table, _definition(count)), count.name)
+                sizes = sizes_of(*count.terms)
+                check_cells(sizes, math.prod(sizes.values()) * len(sizes))
+                table = without(product(table, count.table()), count.name)
         return table
-
-
-def _definition(count: Count) -> Table:
-    sizes = sizes_of(*count.terms)
-    cases = math.prod(sizes.values())
-    check_cells(sizes, cases * len(sizes))
-    totals = count.total(dict(zip(sizes, np.unravel_index(np.arange(cases), tuple(sizes.values())), strict=True)))
-    keys = np.arange(cases) * count.size + totals
-    return Table((*sizes, count.name), (*sizes.values(), count.size), keys, np.ones(cases))

@@ -16,7 +16,6 @@ from ddn.files import PathLike
 from ddn.formats.foreign.cassandra_tables import EVERY, Writes
 from ddn.formats.foreign.tokens import MOST_VALUES, discount, network_name, number_block, unused, value_count
 from ddn.formats.foreign.xml_tree import parse_xml
-from ddn.model.algebra import unit
 from ddn.model.table import MOST_CELLS, Table
 from ddn.model.variables import STEP, Variable, next_name
 from ddn.network.network import DynamicDecisionNetwork
@@ -267,7 +266,7 @@ def _numbers(words: list[str], stepped: list[_Declared], children: list[_Declare
     if children and words == ["identity"]:
         if len(shape) != 2 or shape[0] != shape[1]:
             raise ModelError("`identity` needs two `-` in the <Instance>, for variables of the same size")
-        return unit(axes[0], axes[1], shape[0])
+        return Table.diagonal(axes[0], axes[1], shape[0])
     return Table.from_dense(axes, number_block(words, shape, is_probability=bool(children)))
 
 

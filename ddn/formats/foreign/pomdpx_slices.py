@@ -10,7 +10,7 @@ from ddn.errors import listed, located
 from ddn.formats.foreign.plain_model import plain_model
 from ddn.formats.foreign.spelling import Speller
 from ddn.formats.foreign.tokens import unused
-from ddn.model.algebra import conditional, product, sizes_of, total, unit
+from ddn.model.algebra import conditional, product, sizes_of, total
 from ddn.model.factored import Model, Sensor, State
 from ddn.model.table import Table
 from ddn.model.variables import NEXT, Space, base_name, next_name
@@ -52,7 +52,7 @@ def _read_by_sensors(model: Model) -> Model:
     for state in model.observed:
         name = unused(f"{state.name}_seen", taken)
         taken.add(name)
-        sensors.append(Sensor(name, state.values, unit(next_name(state.name), name, state.size)))
+        sensors.append(Sensor(name, state.values, Table.diagonal(next_name(state.name), name, state.size)))
     states = tuple(replace(state, observed=False) for state in model.states)
     return replace(model, states=states, sensors=(*sensors, *model.sensors))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ddn.arrays import Bools, Floats, Ints, Sparse
+from ddn.arrays import Bools, Floats, Ints, Sparse, stored_alike
 from ddn.model.tabular import MDP
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -78,7 +78,7 @@ class Bellman:
         groups: dict[tuple[int, bytes], list[list[int]]] = {}
         for action, matrix in enumerate(self.transitions):
             similar = groups.setdefault((matrix.nnz, matrix.indices[:: 1 + matrix.nnz // 64].tobytes()), [])
-            same = next((group for group in similar if _identical(matrix, self.transitions[group[0]])), None)
+            same = next((group for group in similar if stored_alike(matrix, self.transitions[group[0]])), None)
             if same:
                 same.append(action)
             else:
@@ -91,10 +91,6 @@ class Bellman:
 
     def rows_of(self, actions: Ints) -> Ints:
         return np.asarray(actions * self.states + np.arange(self.states))
-
-
-def _identical(one: Sparse, other: Sparse) -> bool:
-    return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in ("indptr", "indices", "data"))
 
 
 def first_reaching(worth: Floats, level: Floats) -> Ints:
