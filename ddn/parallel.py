@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from ddn.errors import DDNError
+from ddn.extras import optional
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -63,16 +64,11 @@ def _backend(workers: int, scheduler: str | None) -> Iterator[tuple[Any, int]]:
     if scheduler is None:
         yield "loky", joblib.cpu_count() if workers == -1 else workers
         return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise DDNError(
-            "a scheduler needs Dask: install ddn with its [dask] extra, or pip install 'dask[distributed]'"
-        ) from None
+    distributed = optional("distributed", "dask")
     if not scheduler.strip():
         raise DDNError("give the scheduler's address, such as tcp://host:8786")
     try:
-        client = Client(scheduler, timeout=PATIENCE, set_as_default=False)
+        client = distributed.Client(scheduler, timeout=PATIENCE, set_as_default=False)
     except (OSError, ValueError) as error:
         raise DDNError(f"no Dask scheduler answers at {scheduler} ({error}); check the address") from None
     with client:

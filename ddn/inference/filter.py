@@ -1,6 +1,5 @@
 """The filter: one step at a time, whole logs, or many units at once."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ddn.arrays import Floats, Ints
-from ddn.errors import DDNError, EvidenceError, TooLargeError, listed, located, unknown
+from ddn.errors import EvidenceError, located, unknown
 from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs, one_hot, places_in
 from ddn.inference.engine import Impossible, Move, Progress, nothing, silent
 from ddn.inference.factored import FactoredBeliefs
@@ -19,9 +18,10 @@ from ddn.inference.independent import PartsEngine
 from ddn.inference.log import LARGEST_NUMBER, Log, one_row
 from ddn.inference.methods import Choice, Regrouping, engine_for
 from ddn.inference.readings import PossibleReadings
+from ddn.inference.refusals import check_own, check_row, first_refused, refuse_impossible
 from ddn.inference.rough_hindsight import RoughHindsight
 from ddn.inference.stepper import Stepper
-from ddn.model.factored import Compilable, Model, Sensor
+from ddn.model.factored import Compilable
 from ddn.parallel import spread
 
 __all__ = ["Action", "Filter", "FilteredLog", "Readings"]
@@ -69,8 +69,8 @@ class Filter:
     def update(self, belief: Belief, action: Action = None, readings: Readings = None) -> tuple[Belief, float]:
         """One whole step. Returns the new belief, and the log-likelihood of the readings."""
         row = one_row(self.model, self.model.options(action), readings)
-        self._check_own(belief)
-        self._check_row(row, belief)
+        check_own(self.model, belief)
+        check_row(self.model, row, belief)
         beliefs, log_likelihoods = self.advance(belief.batch, row)
         return Belief(beliefs), float(log_likelihoods[0])
 
@@ -82,7 +82,7 @@ class Filter:
         self, predicted: Belief, action: Action = None, names: Sequence[str] = ()
     ) -> PossibleReadings:
         """The distribution of what will be read (all of it, or `names`), given a belief from `predict`."""
-        self._check_own(predicted)
+        check_own(self.model, predicted)
         known = [each.name for each in self.model.readables]
         for name in set(names) - set(known):
             raise EvidenceError(unknown("sensor or observed variable", name, known))
@@ -93,7 +93,7 @@ class Filter:
 
     def correct(self, predicted: Belief, action: Action = None, readings: Readings = None) -> tuple[Belief, float]:
         """Fold readings into a belief from `predict`, without taking a step. Also returns their log-likelihood."""
-        self._check_own(predicted)
+        check_own(self.model, predicted)
         options = self.model.start_options if predicted.step == 0 and action is None else self.model.options(action)
         beliefs, log_likelihoods = self._step(predicted.batch, one_row(self.model, options, readings), Move.STAY)
         return Belief(beliefs), float(log_likelihoods[0])
@@ -164,12 +164,12 @@ class Filter:
             return self._engine.step(beliefs, rows, move)
         except Impossible as impossible:
             unit = np.array([impossible.unit])
-        self._explain(beliefs.take(unit), rows.rows(unit), move)
+        refuse_impossible(self.model, self._engine, beliefs.take(unit), rows.rows(unit), move)
 
     def _run(self, log: Log, belief: Belief | None, progress: Progress = silent) -> FilteredLog:
         self.check(log)
         if belief is not None:
-            self._check_own(belief)
+            check_own(self.model, belief)
         if belief is not None and belief.step and log.has_start:
             raise EvidenceError(f"{log.where(0)}: a start row cannot follow step {belief.step}")
         if not len(log):
@@ -191,7 +191,7 @@ class Filter:
             count = len(log) - done if move is Move.ADVANCE and beliefs.uncertain == uncertain else 1
             count = min(count, 1 + _CELLS_BETWEEN_REPORTS // stepper.cells)
             rows = log if count == len(log) else log.rows(slice(done, done + count))
-            refused = self._first_refused(rows, beliefs.settled()) if move is Move.ADVANCE else count
+            refused = first_refused(self.model, rows, beliefs.settled()) if move is Move.ADVANCE else count
             outcome = stepper.run(beliefs, rows, move, uncertain, np.array([0, refused]), marginals=True)
             failed = refused if outcome.impossible_row < 0 else outcome.impossible_row
             if failed < count:
@@ -238,7 +238,7 @@ class Filter:
                 with located(log.where(row)):
                     evidence, move = log.rows(slice(row, row + 1)), Move.BEGIN if begins else Move.STAY
                     if not is_start:
-                        self._check_row(evidence, Belief(beliefs))
+                        check_row(self.model, evidence, Belief(beliefs))
                     beliefs, (log_likelihoods[row],) = self._step(beliefs, evidence, move if is_start else Move.ADVANCE)
                 after = beliefs
                 if watch:
@@ -249,7 +249,7 @@ class Filter:
         return FilteredLog(log, log_likelihoods, uncertain, marginals, beliefs)
 
     def _at_once(self, beliefs: Beliefs, rows: Log) -> tuple[Beliefs, Floats] | None:
-        if isinstance(self._engine, Regrouping) and 1 < len(rows) == self._first_refused(rows, beliefs):
+        if isinstance(self._engine, Regrouping) and 1 < len(rows) == first_refused(self.model, rows, beliefs):
             return self._engine.run(beliefs, rows)
         return None
 
@@ -260,7 +260,7 @@ class Filter:
         if self.model.observed:
             start = self._run(log.head(1), None).batch if log.has_start else start
             whole = _with_known(whole, start.known)
-        if self._first_refused(whole.rows(slice(1, None)), start) < log.steps:
+        if first_refused(self.model, whole.rows(slice(1, None)), start) < log.steps:
             self._run(log, None)
         names = {state.name: [state.name] for state in self.model.states}
         try:
@@ -302,16 +302,8 @@ class Filter:
 
     def check(self, log: Log) -> None:
         """Refuse anything but a log that is encoded for this model."""
-        self._check_own(log)
+        check_own(self.model, log)
         self._check_positions(log)
-
-    def _check_own(self, made: Belief | Log) -> None:
-        if not isinstance(made, Belief | Log):
-            sources = "a log comes from `ddn.read_log(network, path)`, and a belief from a Filter or an Agent"
-            raise DDNError(f"{sources}; this is a {type(made).__name__}")
-        model = made.batch.model if isinstance(made, Belief) else made.model
-        if model is not self.model and _vocabulary(model) != _vocabulary(self.model):
-            raise EvidenceError(f"this {type(made).__name__.lower()} belongs to a model with other variables")
 
     def _check_positions(self, rows: Log) -> None:
         """A log can be built from bare arrays, and the kernel does not check its bounds."""
@@ -327,79 +319,13 @@ class Filter:
             if np.count_nonzero((numbers > LARGEST_NUMBER) | (numbers < -LARGEST_NUMBER)):
                 raise EvidenceError(f"{name} reads finite numbers (up to {LARGEST_NUMBER:g}), or NaN for a blank")
 
-    def _first_refused(self, rows: Log, beliefs: Beliefs) -> int:
-        """The first of one unit's rows that is past the horizon or takes a forbidden option; else their count."""
-        model = self.model
-        allowed = len(rows) if model.horizon is None else max(min(len(rows), model.horizon - beliefs.step), 0)
-        if not model.forbidden:
-            return allowed
-        seen = np.concatenate([beliefs.known, rows.readings[:-1, : len(model.observed)]])
-        forbidden = model.forbids(seen, rows.actions, beliefs.step + np.arange(len(rows)))
-        return int(min([allowed, *np.flatnonzero(forbidden)[:1]]))
-
-    def _check_row(self, row: Log, belief: Belief) -> None:
-        if self.model.horizon is not None and belief.step >= self.model.horizon:
-            raise EvidenceError(f"this step is past the model's horizon of {self.model.horizon} decisions")
-        if self._first_refused(row, belief.batch) == 0:
-            chosen = listed(f"{name}={option}" for name, option in _clash(row, belief).items())
-            raise EvidenceError(f"the model forbids {chosen} here; correct the action, or the model's `forbidden`")
-
     def _explain_row(self, log: Log, row: int, first: Belief) -> NoReturn:
         before = self._run(log.head(row), first).belief
         evidence, is_start = log.rows(slice(row, row + 1)), log.has_start and row == 0
         with located(log.where(row)):
             if not is_start:
-                self._check_row(evidence, before)
-            self._explain(before.batch, evidence, Move.STAY if is_start else Move.ADVANCE)
-
-    def _explain(self, before: Beliefs, row: Log, move: Move) -> NoReturn:
-        """Name the first reading that makes one unit's row impossible."""
-
-        doubts = [False]
-
-        def is_impossible(columns: int) -> bool:
-            """With only the first few readings."""
-            try:
-                self._engine.step(before, row.only(columns), move)
-            except Impossible as impossible:
-                doubts.append(not impossible.certain)
-                return True
-            except TooLargeError:  # leaving out an observed variable has joined many parts
-                pass
-            return False
-
-        count = len(self.model.readables)
-        column = bisect_left(range(count + 1), True, key=is_impossible) - 1
-        if column < 0:
-            raise EvidenceError("the problem has already reached an ending, so no step can follow")
-        if column == count:
-            raise EvidenceError(f"the likelihoods for {listed(row.likelihoods)} rule out every state that is possible")
-        variable = self.model.readables[column]
-        read, names = row.read(0), (variable.name, *self.model.columns_of(variable))
-        reading = listed(f"{name}={read[name]}" for name in dict.fromkeys(names) if name in read)
-        options = dict(zip(self.model.defaults, row.actions[0].tolist(), strict=True))
-        if isinstance(variable, Sensor) and variable.is_silent(options):
-            taken = row.action(0)
-            deciding = listed(f"{name}={taken[name]}" for name in variable.reading.parents if name in taken)
-            raise EvidenceError(
-                f"{reading}, but {variable.name} does not read under {deciding} (see its `when`); "
-                "record the decision that ordered it in the same step, or leave the reading blank"
-            )
-        if doubts[-1]:
-            raise EvidenceError(f"no particle explains {reading}; correct the reading, or use more particles")
-        raise EvidenceError(
-            f"the model holds {reading} impossible after all that came before; "
-            "correct the reading, or give it a small probability in the model"
-        )
-
-
-def _clash(row: Log, belief: Belief) -> dict[str, str]:
-    """The options of a forbidden row that the broken rule is about. Of those that it counts, only the jobs."""
-    model, taken = row.model, row.action(0)
-    rule = next(table for table, holds in model.violations(belief.batch.known, row.actions, belief.step) if holds[0])
-    counted = {axis for count in model.counts if count.name in rule.axes for axis in count.axes}
-    jobs = model.jobs(taken).keys()
-    return {name: taken[name] for name in taken if name in rule.axes or name in counted & jobs} or taken
+                check_row(self.model, evidence, before)
+            refuse_impossible(self.model, self._engine, before.batch, evidence, Move.STAY if is_start else Move.ADVANCE)
 
 
 def _with_known(log: Log, known: Ints) -> Log:
@@ -412,8 +338,3 @@ def _with_known(log: Log, known: Ints) -> Log:
 
 def _end_to_end(parts: list[Floats]) -> Floats:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def _vocabulary(model: Model) -> list[list[tuple[str, list[str]]]]:
-    groups = (model.states, model.decisions, model.readables)
-    return [[(each.name, model.labels_of(each)) for each in group] for group in groups]

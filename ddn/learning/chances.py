@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from ddn.arrays import Bools, Floats, Ints
-from ddn.learning.ledger import ONE, ZERO, Kind, Ledger, Unknown, names_in
+from ddn.learning.ledger import ONE, ZERO, Kind, Ledger, Unknown, parameters_in
 from ddn.network.sources import Distributions, Source, distributions_of
 
 _FEW_CASES, _FEW_EXCEPTIONS = 10, 2
@@ -75,7 +75,7 @@ class Chances:
         for number, group in groupby(
             sorted(written.entries, key=lambda entry: entry[0]), lambda entry: entry[0] // size
         ):
-            entries = [each for each in group if names_in(each[2]) or source.scope.number(each[2]) > 0]
+            entries = [each for each in group if parameters_in(each[2]) or source.scope.number(each[2]) > 0]
             keys += [key for key, _, _ in entries]
             if len(entries) == 1:
                 slots.append(ONE)

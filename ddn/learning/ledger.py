@@ -58,7 +58,7 @@ class Ledger:
         groups that write the same formulas share them too, in whatever order."""
         texts = [str(stated) for _, stated in entries]
         order = np.argsort(texts, kind="stable") if by_text else np.arange(len(texts))
-        is_tied = any(map(names_in, texts))
+        is_tied = any(map(parameters_in, texts))
         key: Hashable = (fixed, source.variant * is_tied, *(place or stated for place, stated in entries))
         if is_tied and by_text:
             key = (fixed, source.variant, *sorted(texts))
@@ -66,7 +66,7 @@ class Ledger:
             slots = self.reserve([source.scope.number(stated) for _, stated in entries])
             kind = Kind.FIXED if fixed else Kind.TIED if is_tied else Kind.FREE
             for slot, (place, _), text in zip(slots.tolist(), entries, texts, strict=True):
-                if kind is Kind.TIED and names_in(text):
+                if kind is Kind.TIED and parameters_in(text):
                     self.formulas[slot] = (text, source.variant)
                 elif kind is Kind.FREE and place:
                     self.places[slot] = place
@@ -83,7 +83,7 @@ class Ledger:
         return changed
 
 
-def names_in(stated: object) -> list[str]:
+def parameters_in(stated: object) -> list[str]:
     """The parameters that a number's text names."""
     return _NAME.findall(stated) if isinstance(stated, str) else []
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ddn.arrays import Bools, Floats
 from ddn.errors import DDNError
-from ddn.learning.ledger import Ledger, Unknown, at, names_in
+from ddn.learning.ledger import Ledger, Unknown, at, parameters_in
 from ddn.model.variables import STEP, base_name
 from ddn.network.components import copies_of
 from ddn.network.expressions import evaluate
@@ -43,18 +43,18 @@ def held_parameters(document: Mapping[str, Any], learned: Collection[Place], fix
             return
         if isinstance(stated, dict):
             for inner, item in stated.items():
-                yield from names_in(inner) if key == "differences" else ()
+                yield from parameters_in(inner) if key == "differences" else ()
                 if not in_condition or base_name(inner) in ranged:
                     yield from used((*place, inner), item, inner in ("if", "when", "forbidden"))
         elif isinstance(stated, list):
             for index, item in enumerate(stated):
                 yield from used((*place, index), item[-1] if key == "cells" else item, in_condition)
         else:
-            yield from names_in(stated)
+            yield from parameters_in(stated)
 
     held = {*used((), document, False), *(name.rpartition(".")[2] for name in fixed)} if places else set()
     for place in reversed(places * 2):  # a difference may follow the parameters that use it
-        held.update(names_in(at(document, place)) if place[-1] in held else ())
+        held.update(parameters_in(at(document, place)) if place[-1] in held else ())
     return held
 
 
@@ -66,7 +66,7 @@ class Parameters:
         self._formulas, self._moved = list(ledger.formulas.values()), np.array(list(ledger.formulas), np.int64)
         self._chances = np.concatenate([np.zeros(0, np.int64), *(each.slots for each in tied)])
         named = [(name, place) for name, place in definitions(document) if place[-1] not in held]
-        named = [(name, place) for name, place in named if not names_in(at(document, place))]
+        named = [(name, place) for name, place in named if not parameters_in(at(document, place))]
         self._places = [place for _, place in named]
         self._slots = ledger.reserve([evaluate(at(document, place), {}) for place in self._places])
         start = np.array(ledger.start)

@@ -63,7 +63,7 @@ def checks_of(problem: Problem, draws: Floats, seed: int, progress: Progress) ->
             reached, readings, _ = world.step(states[rows[some] - 1], options, step, uniforms)
             parts.append(world.measured(reached, options, readings, step, uniforms))
         replicated.append(statistics(joined(problem.model, parts)))
-    return [_check(key, *own, np.array([each[key][0] for each in replicated])) for key, own in observed.items()]
+    return [_check(key, own, np.array([each[key][0] for each in replicated])) for key, own in observed.items()]
 
 
 def _columns(log: Log) -> dict[str, Floats]:
@@ -94,7 +94,8 @@ def _terms(log: Log, name: str, column: Floats, earlier: Floats, real: Floats) -
     yield "share unchanged", np.where(np.isnan(earlier), np.nan, column == earlier)
 
 
-def _check(name: Name, total: float, count: float, totals: Floats) -> Check:
+def _check(name: Name, own: Floats, totals: Floats) -> Check:
+    total, count = own
     observed, replicated = float(total / count), totals / count
     spread = max(replicated.std(), name[1].startswith("share") / count)  # a rare value may be in no replica
     low, high = np.quantile(replicated, [0.05, 0.95]).tolist()

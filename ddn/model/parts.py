@@ -133,7 +133,7 @@ class PartModels:
             if state.name not in part.nodes:
                 state = replace(state, initial=ones, transition=ones.renamed({state.name: next_name(state.name)}))
             if state.name in part.cause:
-                state = replace(state, transition=identity(state.name, next_name(state.name), state.size))
+                state = replace(state, transition=Table.diagonal(state.name, next_name(state.name), state.size))
             states.append(state)
         return replace(
             model,
@@ -166,7 +166,3 @@ class TableContents:
             # The table is kept so that no other array can take its ids.
             self._by_arrays[arrays] = self._by_content.setdefault(content, len(self._by_content)), table
         return self._by_arrays[arrays][0]
-
-
-def identity(first: str, second: str, size: int) -> Table:
-    return Table((first, second), (size, size), np.arange(size) * (size + 1), np.ones(size))

@@ -25,11 +25,11 @@ from ddn.network.statements import probability_table, steps_in, utility_table
 def compile_document(document: Mapping[str, Any]) -> Model:
     """`document` has the layout of a model file."""
     check_layout(document)
-    return _Compiler(document).model()
+    return Compiler(document).model()
 
 
 @dataclass
-class _Nodes:
+class Nodes:
     """Compiled nodes: one variant's, or all of a model's."""
 
     states: list[State]
@@ -39,7 +39,7 @@ class _Nodes:
     forbidden: list[Table]
     thresholds: dict[str, tuple[float, ...]]
 
-    def include(self, own: "_Nodes", prefix: str, axes: Mapping[str, str]) -> None:
+    def include(self, own: "Nodes", prefix: str, axes: Mapping[str, str]) -> None:
         """Add one copy of a variant. Its tables are renamed, and share their arrays with the other copies'."""
 
         def copied(table: Table) -> Table:
@@ -62,7 +62,7 @@ class _Nodes:
                 tables[prefix + name] = copied(table)
 
 
-class _Compiler:
+class Compiler:
     def __init__(self, document: Mapping[str, Any]) -> None:
         self.document = document
         self.parameters = parameter_values(document.get("parameters", {}))
@@ -93,8 +93,8 @@ class _Compiler:
             discount = evaluate(self.document.get("discount", 1), self.parameters)
             if not 0 <= discount <= 1:
                 raise ModelError(f"it lies between 0 and 1, and {discount:g} does not")
-        nodes = self._nodes(self.shared)
-        compiled = {variant: self._nodes(variant) for variant in self.variants}
+        nodes = self.nodes_of(self.shared)
+        compiled = {variant: self.nodes_of(variant) for variant in self.variants}
         for component, copies in self.copies.items():
             for prefix, variant in copies.items():
                 with within("components", component):
@@ -161,7 +161,7 @@ class _Compiler:
         endless = Variable(STEP, tuple(map(str, changes))) if len(changes) > len(self.phase_starts) else None
         self.scopes = {kind: replace(each, endless=endless, elastic=self.elastic) for kind, each in scopes.items()}
 
-    def _scopes(self, variant: Variant) -> Mapping[str, Scope]:
+    def scopes_of(self, variant: Variant) -> Mapping[str, Scope]:
         if not variant.component:
             return self.scopes
         local = Names()
@@ -188,7 +188,7 @@ class _Compiler:
         component = as_text(term.get("of", ""), "`of`")
         if "of" in term and component not in self.copies:
             raise ModelError(unknown("component", component, self.copies), ("of",))
-        scope = self._scopes(next(iter(self.copies[component].values())) if component else self.shared)["counts"]
+        scope = self.scopes_of(next(iter(self.copies[component].values())) if component else self.shared)["counts"]
         with within("if"):
             for name in as_map(term["if"], "a condition"):
                 if name in self.shared.section("counts") and name not in scope.axes:
@@ -206,7 +206,7 @@ class _Compiler:
 
     def _changes(self, variant: Variant) -> set[int]:
         """The steps at which any of a variant's tables change."""
-        scope = self._scopes(variant)["utilities"]
+        scope = self.scopes_of(variant)["utilities"]
         widths = {
             (section, name, key): len(node.get("values", [0]))
             for section, key in (("state", "next"), ("sensors", "reading"))
@@ -223,9 +223,9 @@ class _Compiler:
                 steps |= steps_in(stated, width, scope)
         return steps
 
-    def _nodes(self, variant: Variant) -> _Nodes:
-        scopes = self._scopes(variant)
-        return _Nodes(
+    def nodes_of(self, variant: Variant) -> Nodes:
+        scopes = self.scopes_of(variant)
+        return Nodes(
             [_state(variant, name, scopes) for name in variant.section("state")],
             with_bins([_sensor(variant, name, scopes) for name in variant.section("sensors")], bool(variant.component)),
             _utilities(variant, "utilities", scopes),

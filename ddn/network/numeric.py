@@ -17,7 +17,7 @@ from ddn.model.variables import Numbered, Variable, as_number, bin_of
 from ddn.network.components import Variant
 from ddn.network.plain import as_list, as_text, fields, is_list, within
 from ddn.network.scope import Condition, Scope
-from ddn.network.statements import _rules, probability_table
+from ddn.network.statements import probability_table, rules_in
 
 MOST_COLUMNS = 500
 # Squares of numbers beyond these, in standard deviations, would not fit a float.
@@ -45,7 +45,7 @@ def gaussian_sensor(variant: Variant, name: str, scope: Scope, when: Condition |
         has_rules = is_list(stated) and any(isinstance(item, Mapping) for item in stated)
         if has_rules and (len(stated) > MOST_REGIMES or len(stated) * len(columns) ** 2 > MOST_CELLS):
             raise TooLargeError(f"it has at most {MOST_REGIMES:,} rules, and {MOST_CELLS:,} numbers in its covariances")
-        normals = _rules(stated, "rule", normal, scope)[1] if has_rules else [normal(stated)]
+        normals = rules_in(stated, "rule", normal, scope)[1] if has_rules else [normal(stated)]
         numbered = [{**rule, "then": number} for number, rule in enumerate(stated)] if has_rules else 0
         regimes = probability_table(numbered, Variable(variant.prefix + name, Numbered(len(normals))), scope, when)
     means, covariances = map(np.array, zip(*normals, strict=True))

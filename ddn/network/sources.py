@@ -9,11 +9,11 @@ import numpy as np
 from ddn.arrays import Bools, Ints
 from ddn.model.table import Table
 from ddn.model.variables import STEP, Space, Variable, next_name
-from ddn.network.compiler import _Compiler
+from ddn.network.compiler import Compiler
 from ddn.network.layout import TABLE_KEYS
 from ddn.network.plain import is_list
 from ddn.network.scope import Condition, Scope
-from ddn.network.statements import NOISY_FORMS, _first_matches, form_of
+from ddn.network.statements import NOISY_FORMS, first_matches, form_of
 
 Place = tuple[str | int, ...]  # the keys that lead to a part of a document
 # A number's key (its distribution times the count of values, plus its value), its place, and what is written there.
@@ -50,11 +50,11 @@ class Distributions:
 
 def sources_in(document: Mapping[str, Any]) -> Iterator[Source]:
     """`document` holds only lists, maps, text and numbers."""
-    compiler = _Compiler(document)
+    compiler = Compiler(document)
     for number, variant in enumerate([compiler.shared, *compiler.variants]):
         copies = compiler.copies.get(variant.component, {"": variant})
         prefixes = [prefix for prefix, each in copies.items() if each is variant]
-        nodes, scopes = compiler._nodes(variant), compiler._scopes(variant)
+        nodes, scopes = compiler.nodes_of(variant), compiler.scopes_of(variant)
         tables = [table for state in nodes.states for table in (state.initial, state.transition)]
         tables += [sensor.reading for sensor in nodes.sensors]
         paths = [
@@ -92,7 +92,7 @@ def distributions_of(source: Source) -> Distributions:
     if form in ("rows", "cells"):
         return _rows(source, form, values, reads)
     outcomes = outcomes_of(source)
-    parents, chosen, _ = _first_matches(source.stated, str, scope, scope.condition(source.node.get("when", {})))
+    parents, chosen, _ = first_matches(source.stated, str, scope, scope.condition(source.node.get("when", {})))
     of_cells = np.broadcast_to(chosen[tuple(table.positions(each.name) for each in parents)], reads.shape)
     entries = [entry for k, (place, then, _) in enumerate(outcomes) for entry in _entries(k, place, then, values)]
     return Distributions(values, entries, lambda k: outcomes[k][2], reads, of_cells)

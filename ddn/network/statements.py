@@ -102,17 +102,17 @@ def utility_table(stated: Any, scope: Scope) -> Table:
         raise ModelError(f"{form} gives probabilities, so it cannot state a utility")
     if form not in ("rules", "constant"):
         return _listed_table(form, stated, None, scope)
-    parents, chosen, numbers = _first_matches(stated, scope.number, scope, {})
+    parents, chosen, numbers = first_matches(stated, scope.number, scope, {})
     return Table.from_dense(tuple(each.name for each in parents), np.array([*numbers, 0.0])[chosen])
 
 
-def _first_matches(
+def first_matches(
     stated: Any, outcome: Callable[[Any], Any], scope: Scope, when: Condition
 ) -> tuple[list[Variable], Ints, list[Any]]:
     """The rules' parents, the rule that applies in each of their cases (-1 for none), and each rule's outcome."""
     if not is_list(stated) or not any(isinstance(item, Mapping) for item in stated):
         return [], np.zeros((), np.int32), [outcome(stated)]
-    conditions, outcomes = _rules(stated, "rule", outcome, scope)
+    conditions, outcomes = rules_in(stated, "rule", outcome, scope)
     parents = scope.parents([*conditions, when])
     chosen = np.full(checked_shape(parents), -1, np.int32)
     undecided, idle = matches(when, parents), []
@@ -127,11 +127,11 @@ def _first_matches(
         if scope.endless is None:
             cause = "earlier rules cover all of its cases" + (", or `when` rules them out" if when else "")
             raise ModelError(f"rule {idle[0] + 1} can never apply: {cause}", (idle[0],))
-        _first_matches(stated, outcome, scope.without_horizon(), when)
+        first_matches(stated, outcome, scope.without_horizon(), when)
     return parents, chosen, outcomes
 
 
-def _rules(stated: Any, word: str, outcome: Callable[[Any], Any], scope: Scope) -> tuple[list[Condition], list[Any]]:
+def rules_in(stated: Any, word: str, outcome: Callable[[Any], Any], scope: Scope) -> tuple[list[Condition], list[Any]]:
     conditions, outcomes = [], []
     for number, rule in enumerate(as_list(stated, f"the {word}s")):
         with within(number, label=f"{word} {number + 1}"):
@@ -162,7 +162,7 @@ def _distribution(stated: Any, child: Variable, scope: Scope) -> dict[int, float
 
 
 def _rule_probabilities(stated: Any, child: Variable, scope: Scope, when: Condition) -> Table:
-    parents, chosen, outcomes = _first_matches(stated, lambda then: _distribution(then, child, scope), scope, when)
+    parents, chosen, outcomes = first_matches(stated, lambda then: _distribution(then, child, scope), scope, when)
     uncovered = np.flatnonzero((chosen < 0) & matches(when, parents))
     if len(uncovered):
         case = _case(parents, int(uncovered[0]))
@@ -197,7 +197,7 @@ def _noisy_max(form: str, stated: Any, child: Variable, scope: Scope) -> Table:
             raise ModelError("noisy_or needs two values, absent then present; for more, use noisy_max")
         parts = fields(stated, form, ["causes"], ["leak"])
         with within("causes"):
-            conditions, effects = _rules(parts["causes"], "cause", cumulative, scope)
+            conditions, effects = rules_in(parts["causes"], "cause", cumulative, scope)
             if not conditions:
                 raise ModelError("give at least one of `causes`")
         with within("leak", label="leak"):

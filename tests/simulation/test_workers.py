@@ -121,5 +121,5 @@ def test_a_scheduler_with_no_workers_is_named(monkeypatch):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(DDNError, match=r"needs Dask.*\[dask\]"):
+    with pytest.raises(DDNError, match=r"needs distributed.*\[dask\]"):
         list(parallel.spread(abs, [1], scheduler="unused"))

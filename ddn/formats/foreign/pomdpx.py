@@ -15,7 +15,7 @@ from ddn.errors import DDNError, ModelError, TooLargeError, listed, located, unk
 from ddn.files import PathLike
 from ddn.formats.foreign.cassandra_tables import EVERY, Writes
 from ddn.formats.foreign.tokens import MOST_VALUES, discount, network_name, number_block, unused, value_count
-from ddn.formats.foreign.xml_tree import parse_xml
+from ddn.formats.foreign.xml_tree import only_child, parse_xml
 from ddn.model.table import MOST_CELLS, Table
 from ddn.model.variables import STEP, Variable, next_name
 from ddn.network.network import DynamicDecisionNetwork
@@ -100,10 +100,7 @@ class _Reader:
 
     def _only(self, parent: Element, tag: str) -> Element:
         self.element = parent
-        found = parent.findall(tag)
-        if len(found) != 1:
-            raise ModelError(f"<{parent.tag}> needs one <{tag}>, and has {len(found)}")
-        return found[0]
+        return only_child(parent, tag)
 
     def _words(self, parent: Element, tag: str) -> list[str]:
         return (self._only(parent, tag).text or "").split()

@@ -13,7 +13,7 @@ from ddn.arrays import Floats
 from ddn.errors import ModelError, TooLargeError, located, unknown
 from ddn.files import PathLike
 from ddn.formats.foreign.tokens import network_name, number_block, value_count
-from ddn.formats.foreign.xml_tree import parse_xml
+from ddn.formats.foreign.xml_tree import only_child, parse_xml
 from ddn.model.table import SUM_TOLERANCE
 from ddn.model.variables import STEP, Variable
 from ddn.network.names import check_name
@@ -54,8 +54,8 @@ class _Reader:
         with self._at(root):
             if root.tag != "smile":
                 raise ModelError(f"the root element must be <smile>, not <{root.tag[:40]}>")
-            self.dynamic = _only(root, "dynamic") if root.find("dynamic") is not None else Element("dynamic")
-            listing = _only(root, "nodes")
+            self.dynamic = only_child(root, "dynamic") if root.find("dynamic") is not None else Element("dynamic")
+            listing = only_child(root, "nodes")
             if not 0 < len(listing) <= MOST_NODES:
                 raise ModelError(f"a network has from 1 to {MOST_NODES:,} nodes, and this has {len(listing):,}")
         self.elements: dict[str, Element] = {}
@@ -178,14 +178,8 @@ def _noisy_max(element: Element, sizes: tuple[int, ...], width: int) -> Floats:
     return np.asarray(np.abs(np.diff(no_earlier, append=0)))
 
 
-def _only(parent: Element, tag: str) -> Element:
-    if len(found := parent.findall(tag)) != 1:
-        raise ModelError(f"<{parent.tag}> needs one <{tag}>, and has {len(found)}")
-    return found[0]
-
-
 def _words(parent: Element, tag: str) -> list[str]:
-    element = _only(parent, tag)
+    element = only_child(parent, tag)
     if len(element):
         raise ModelError(f"<{tag}> holds only text, not <{element[0].tag[:40]}>")
     words = (element.text or "").split(None, MOST_CELLS_IN_ALL)

@@ -51,3 +51,9 @@ def parse_xml(
         raise ModelError(f"{path}: XML entities are not read; write their text out") from None
     except (ParseError, LookupError, ValueError) as error:  # the last two are for unusable encodings
         raise ModelError(f"{path}: this is not valid XML: {error}{hint}") from None
+
+
+def only_child(parent: Element, tag: str) -> Element:
+    if len(found := parent.findall(tag)) != 1:
+        raise ModelError(f"<{parent.tag}> needs one <{tag}>, and has {len(found)}")
+    return found[0]

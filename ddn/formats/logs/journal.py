@@ -13,7 +13,7 @@ import filelock
 from ddn.errors import DDNError
 from ddn.files import PathLike, read_bytes
 from ddn.formats.logs.reading import read_log
-from ddn.formats.logs.sheet import as_text
+from ddn.formats.logs.sheet import as_cell
 from ddn.inference.log import START, Log
 from ddn.model.factored import Model
 from ddn.model.variables import STEP
@@ -91,18 +91,18 @@ class Journal:
         first, *rows = _rows(content) or [[]]
         if tuple(first[-2:]) != _LABELS:
             raise DDNError(f"{self.path} is not a journal; {cure}, and to go on from a log give it as the history")
-        stamp = next((row[-1] for row in reversed(rows) if len(row) == len(first) and row[-1]), as_text(self._stamp))
+        stamp = next((row[-1] for row in reversed(rows) if len(row) == len(first) and row[-1]), as_cell(self._stamp))
         owner = stamp.rpartition(" ")[0]
-        if owner != as_text(self._stamp).rpartition(" ")[0]:
+        if owner != as_cell(self._stamp).rpartition(" ")[0]:
             raise DDNError(f"{self.path} is the journal of the model {owner!r}, not {self.model.name!r}; {cure}")
         if [first] != _rows(header):
             raise DDNError(f"{self.path} has columns for other variables; {cure}, and give this one as the history")
-        if stamp != as_text(self._stamp):
+        if stamp != as_cell(self._stamp):
             self.notes.append("The model has changed since the last row; the belief is worked out with today's model.")
 
     def _is_whole(self, line: bytes) -> bool:
         """An editor may drop the last line break."""
-        shape = (len(self._names) + 1 + len(_LABELS), len(as_text(self._stamp)))
+        shape = (len(self._names) + 1 + len(_LABELS), len(as_cell(self._stamp)))
         return any((len(row), len(row[-1])) == shape for row in _rows(line) if row)
 
     def _set_aside(self, torn: bytes, length: int) -> None:
@@ -140,7 +140,7 @@ class Journal:
 
 def _as_csv(rows: Iterable[Sequence[str]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
     return text.getvalue().encode()
 
 

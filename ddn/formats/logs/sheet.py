@@ -55,7 +55,7 @@ class Sheet:
         return EvidenceError(f"{self.source}, line {self.lines[row]}: {message}")
 
 
-def as_text(cell: str) -> str:
+def as_cell(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula. `folded` takes the mark off again."""
     return "'" + cell if cell.startswith(_FORMULA_STARTS) and number_in(cell) is None else cell
 

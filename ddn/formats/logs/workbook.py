@@ -17,7 +17,7 @@ from openpyxl.utils import column_index_from_string
 from ddn.errors import DDNError, EvidenceError, TooLargeError, listed, unknown
 from ddn.files import MOST_FILE_BYTES, PathLike, read_bytes, replacing
 from ddn.formats.logs import grid
-from ddn.formats.logs.sheet import Sheet, as_text, folded
+from ddn.formats.logs.sheet import Sheet, as_cell, folded
 from ddn.formats.logs.typed import cell_text, is_plain_number, without_midnights
 from ddn.inference.engine import Progress
 
@@ -160,7 +160,7 @@ def write_workbook(rows: Iterable[Sequence[str]], path: PathLike) -> None:
     sheet = book.create_sheet("log")
 
     def cell(text: str) -> object:
-        typed = WriteOnlyCell(sheet, as_text(text))
+        typed = WriteOnlyCell(sheet, as_cell(text))
         typed.data_type = "n" if is_plain_number(text) else "s"  # a float would lose its seventeenth digit
         return typed
 

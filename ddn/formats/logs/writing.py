@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from ddn.errors import DDNError
 from ddn.files import PathLike
 from ddn.formats.logs.columns import UNIT, column_names
-from ddn.formats.logs.sheet import as_text
+from ddn.formats.logs.sheet import as_cell
 from ddn.formats.logs.sources import JSON_LINES, WORKBOOKS
 from ddn.formats.logs.typed import is_plain_number
 from ddn.formats.packing import format_suffix, write_lines
@@ -35,7 +35,7 @@ def write_logs(logs: Iterable[Log], path: PathLike) -> None:
     else:
         # `writerow` returns what `write` does. Its own line ending, cut off here, makes it quote both kinds of break.
         writer = csv.writer(SimpleNamespace(write=str), delimiter="\t" if suffix == ".tsv" else ",")
-        write_lines(path, (writer.writerow(map(as_text, row))[:-2] for row in rows))
+        write_lines(path, (writer.writerow(map(as_cell, row))[:-2] for row in rows))
 
 
 def _typed(cell: str) -> object:

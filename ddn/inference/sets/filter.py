@@ -11,9 +11,10 @@ import numpy as np
 from ddn.arrays import Bools, Floats
 from ddn.errors import DDNError, TooLargeError, located
 from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs
-from ddn.inference.engine import Move
+from ddn.inference.engine import Move, silent
 from ddn.inference.filter import Action, Filter, Readings
 from ddn.inference.log import Log, one_row
+from ddn.inference.refusals import check_own, check_row
 from ddn.inference.sets.belief import SetBelief, evened
 from ddn.inference.sets.bits import BitSets
 from ddn.model.factored import Compilable, Model
@@ -101,7 +102,7 @@ class SetFilter:
     def run(self, log: Log) -> SetLog:
         """Track a whole log."""
         if not (isinstance(log, Log) and log.model is self.model):
-            self._filter.check_own(log)
+            check_own(self._filter.model, log)
         rows = replace(log, model=self._filter.model, numbers={})
         self._filter.check(rows)
         horizon = self.model.horizon
@@ -135,17 +136,14 @@ class SetFilter:
 class _EvenFilter(Filter):
     """Evens the odds after every step."""
 
-    def check_own(self, log: Log) -> None:
-        self._check_own(log)
-
     def moved(self, belief: Belief, row: Log, move: Move) -> Belief:
-        self._check_own(belief)
+        check_own(self.model, belief)
         if move is Move.ADVANCE:
-            self._check_row(row, belief)
+            check_row(self.model, row, belief)
         return Belief(self._step(belief.batch, row, move)[0])
 
     def follow(self, log: Log, watch: Callable[[Belief], None]) -> Belief:
-        return self._run_by_rows(log, None, lambda _, beliefs: watch(Belief(beliefs))).belief
+        return self._run_by_rows(log, None, silent, lambda beliefs: watch(Belief(beliefs)), singly=True).belief
 
     def _step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[Beliefs, Floats]:
         likelihoods = {name: np.sign(each) for name, each in rows.likelihoods.items()}

@@ -1,0 +1,93 @@
+"""Why a filter cannot take a belief, a log or a row, in words."""
+
+from bisect import bisect_left
+from typing import NoReturn
+
+import numpy as np
+
+from ddn.errors import DDNError, EvidenceError, TooLargeError, listed
+from ddn.inference.belief import Belief, Beliefs
+from ddn.inference.engine import Engine, Impossible, Move
+from ddn.inference.log import Log
+from ddn.model.factored import Model, Sensor
+
+
+def check_own(model: Model, made: Belief | Log) -> None:
+    if not isinstance(made, Belief | Log):
+        sources = "a log comes from `ddn.read_log(network, path)`, and a belief from a Filter or an Agent"
+        raise DDNError(f"{sources}; this is a {type(made).__name__}")
+    source = made.batch.model if isinstance(made, Belief) else made.model
+    if source is not model and _vocabulary(source) != _vocabulary(model):
+        raise EvidenceError(f"this {type(made).__name__.lower()} belongs to a model with other variables")
+
+
+def first_refused(model: Model, rows: Log, beliefs: Beliefs) -> int:
+    """The first of one unit's rows that is past the horizon or takes a forbidden option; else their count."""
+    allowed = len(rows) if model.horizon is None else max(min(len(rows), model.horizon - beliefs.step), 0)
+    if not model.forbidden:
+        return allowed
+    seen = np.concatenate([beliefs.known, rows.readings[:-1, : len(model.observed)]])
+    forbidden = model.forbids(seen, rows.actions, beliefs.step + np.arange(len(rows)))
+    return int(min([allowed, *np.flatnonzero(forbidden)[:1]]))
+
+
+def check_row(model: Model, row: Log, belief: Belief) -> None:
+    if model.horizon is not None and belief.step >= model.horizon:
+        raise EvidenceError(f"this step is past the model's horizon of {model.horizon} decisions")
+    if first_refused(model, row, belief.batch) == 0:
+        chosen = listed(f"{name}={option}" for name, option in _clash(row, belief).items())
+        raise EvidenceError(f"the model forbids {chosen} here; correct the action, or the model's `forbidden`")
+
+
+def refuse_impossible(model: Model, engine: Engine, before: Beliefs, row: Log, move: Move) -> NoReturn:
+    """Name the first reading that makes one unit's row impossible."""
+    doubts = [False]
+
+    def is_impossible(columns: int) -> bool:
+        """With only the first few readings."""
+        try:
+            engine.step(before, row.only(columns), move)
+        except Impossible as impossible:
+            doubts.append(not impossible.certain)
+            return True
+        except TooLargeError:  # leaving out an observed variable has joined many parts
+            pass
+        return False
+
+    count = len(model.readables)
+    column = bisect_left(range(count + 1), True, key=is_impossible) - 1
+    if column < 0:
+        raise EvidenceError("the problem has already reached an ending, so no step can follow")
+    if column == count:
+        raise EvidenceError(f"the likelihoods for {listed(row.likelihoods)} rule out every state that is possible")
+    variable = model.readables[column]
+    read, names = row.read(0), (variable.name, *model.columns_of(variable))
+    reading = listed(f"{name}={read[name]}" for name in dict.fromkeys(names) if name in read)
+    options = dict(zip(model.defaults, row.actions[0].tolist(), strict=True))
+    if isinstance(variable, Sensor) and variable.is_silent(options):
+        taken = row.action(0)
+        deciding = listed(f"{name}={taken[name]}" for name in variable.reading.parents if name in taken)
+        raise EvidenceError(
+            f"{reading}, but {variable.name} does not read under {deciding} (see its `when`); "
+            "record the decision that ordered it in the same step, or leave the reading blank"
+        )
+    if doubts[-1]:
+        raise EvidenceError(f"no particle explains {reading}; correct the reading, or use more particles")
+    raise EvidenceError(
+        f"the model holds {reading} impossible after all that came before; "
+        "correct the reading, or give it a small probability in the model"
+    )
+
+
+def _clash(row: Log, belief: Belief) -> dict[str, str]:
+    """The options of a forbidden row that the broken rule is about. Of those that it counts, only the jobs."""
+    model, taken = row.model, row.action(0)
+    rule = next(table for table, holds in model.violations(belief.batch.known, row.actions, belief.step) if holds[0])
+    counted = {axis for count in model.counts if count.name in rule.axes for axis in count.axes}
+    jobs = model.jobs(taken).keys()
+    return {name: taken[name] for name in taken if name in rule.axes or name in counted & jobs} or taken
+
+
+def _vocabulary(model: Model) -> list[list[tuple[str, list[str]]]]:
+    groups = (model.states, model.decisions, model.readables)
+    return [[(each.name, model.labels_of(each)) for each in group] for group in groups]
