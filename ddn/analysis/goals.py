@@ -8,6 +8,7 @@ from ddn.errors import DDNError
 from ddn.inference.sets.belief import SetBelief
 from ddn.inference.sets.filter import even_belief
 from ddn.model.factored import Compilable
+from ddn.model.supports import supports_of
 from ddn.planning.choosing import check_decisions
 from ddn.planning.sure_plans.plan import SurePlan
 from ddn.planning.sure_plans.search import find_plan
@@ -50,5 +51,5 @@ def sure_plan(
         return met
 
     words = " and ".join(each.text + " (every copy)" * (len(each.variables) > 1) for each in event.conditions)
-    start = None if belief is None else belief_in(model, even_belief(belief))
+    start = None if belief is None else belief_in(supports_of(model), even_belief(belief))
     return find_plan(model, words, holds, start, sensors, retries, limit)
