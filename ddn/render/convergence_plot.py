@@ -21,6 +21,8 @@ def draw_convergence(solution: Solution | MDPSolution) -> Plot:
 
 
 def _bounds(solution: Solution) -> Plot:
+    if len(solution.trace) == 1 and solution.method.startswith("point_based"):
+        raise DDNError(f"there is no convergence to draw: the search stopped at its first bounds ({solution.stopped})")
     if len(solution.trace) < 2:
         raise DDNError(
             f"this solution by {solution.method} holds no history of its bounds; "
