@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -36,6 +37,8 @@ def load_as(
     kind: type[Kind], model: PathLike, parameters: Mapping[str, float | str] | None, roles: Mapping[str, str] | None
 ) -> Kind | DynamicDecisionNetwork:
     """As `load`. A file in ddn's own format can be read as a bare `Blueprint`, which does not wait for pgmpy."""
+    if not isinstance(model, str | os.PathLike):
+        raise DDNError(f"`model` is a file's path or a bundled network's name, but this is a {type(model).__name__}")
     path = Path(model)
     if not path.is_file():
         bundled = bundled_networks()
@@ -69,7 +72,7 @@ def load_as(
         from ddn.formats.foreign.cassandra import read_cassandra as read
     elif suffix == ".maze":
         from ddn.formats.maze import read_maze as read
-    elif suffix == ".csv":
+    elif suffix in (".csv", ".tsv", ".xlsx", ".jsonl"):
         raise DDNError(f"{path} looks like a log; give the model first, and then the log")
     else:
         raise DDNError(f"{path}: a model's name ends in .yaml, .json, .pomdp, .mdp, .pomdpx, .xdsl or .bif (then .gz)")

@@ -9,6 +9,7 @@ from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.tabular import MDP, POMDP
 from ddn.network.compiler import compile_document
+from ddn.network.expressions import evaluate
 from ddn.network.layout import SECTIONS, SETTINGS, check_layout, parameter_values
 
 
@@ -28,12 +29,29 @@ class Blueprint:
         super().__init__()
         self.name = name
         self.description = description
-        self.discount = discount
-        self.horizon = horizon
+        self._discount, self._horizon = discount, horizon  # as stated, so that a parameter's name is saved
         self.read_at_start = read_at_start
         self._sections: dict[str, Any] = {section: [] if section == "forbidden" else {} for section in SECTIONS}
         self._sections["parameters"].update(parameters or {})
         self._compiled: tuple[object, Model] | None = None
+
+    @property
+    def discount(self) -> float:
+        """It may be set to a parameter's name, or to arithmetic, and reads as the number that this comes to."""
+        return evaluate(self._discount, self.parameters)
+
+    @discount.setter
+    def discount(self, stated: float | str) -> None:
+        self._discount = stated
+
+    @property
+    def horizon(self) -> int | None:
+        """The number of decisions, or None for no limit. It is set as `discount` is."""
+        return None if self._horizon is None else int(evaluate(self._horizon, self.parameters))
+
+    @horizon.setter
+    def horizon(self, stated: int | str | None) -> None:
+        self._horizon = stated
 
     def forbid(self, condition: Mapping[str, object]) -> None:
         """Rule out a combination of options, observed variables' values and steps."""
@@ -80,7 +98,7 @@ class Blueprint:
 
     def document(self) -> dict[str, Any]:
         """The network as it was stated, in the layout of the model file."""
-        settings = {key: getattr(self, key) for key in SETTINGS}
+        settings = self._settings()
         stated = {key: value for key, value in settings.items() if value not in (None, "") and value is not False}
         return stated | {section: copy.deepcopy(nodes) for section, nodes in self._sections.items() if nodes}
 
@@ -116,9 +134,12 @@ class Blueprint:
         self._sections[section][name] = copy.deepcopy(node)
         self._compiled = None
 
+    def _settings(self) -> dict[str, Any]:
+        return {key: getattr(self, f"_{key}" if key in ("discount", "horizon") else key) for key in SETTINGS}
+
     def _stamp(self) -> tuple[Any, ...]:
         """What can change without a call to a method."""
-        return tuple(getattr(self, key) for key in SETTINGS)
+        return tuple(self._settings().values())
 
     def _accept(self, model: Model) -> None:
         """Called with each model that is newly compiled."""

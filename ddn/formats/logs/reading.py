@@ -1,11 +1,10 @@
 """From a sheet's rows to each unit's steps."""
 
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from ddn.arrays import Bools, Ints
 from ddn.errors import DDNError, EvidenceError, listed, unknown
 from ddn.formats.logs.columns import UNIT, Columns, column_names
+from ddn.formats.logs.copy_rows import gathered, own_columns
 from ddn.formats.logs.dates import DATE_ORDERS
 from ddn.formats.logs.grid import check_size
 from ddn.formats.logs.row_order import (
@@ -24,7 +24,7 @@ from ddn.formats.logs.row_order import (
     refuse_wrong_order,
     way_to_ask,
 )
-from ddn.formats.logs.row_times import LogWarning, Rows, StepLength, check_times, steps_missed
+from ddn.formats.logs.row_times import Rows, StepLength, check_times, steps_missed, warn
 from ddn.formats.logs.sheet import NINES, Column, Sheet, folded, number_in
 from ddn.formats.logs.sources import Source, read_sheet
 from ddn.inference.belief import BLANK
@@ -74,7 +74,11 @@ def read_logs(
     if time_column is not None and step_length is None:
         raise DDNError("a time column counts only with a step length; give --step-length (step_length) too")
     model, length = network.compile(), None if step_length is None else StepLength.of(step_length)
-    reading = _Reading(model, read_sheet(path, column_names(model) or [STEP], sheet, progress), order, unit_column)
+    wanted = [*column_names(model), *chain(*own_columns(model).values())]
+    table = read_sheet(path, wanted or [STEP], sheet, progress)
+    if wide := gathered(model, table, unit_column, time_column, length, date_order):
+        table, unit_column = wide, None
+    reading = _Reading(model, table, order, unit_column)
     missed: Ints = np.zeros(len(reading.actions), np.int64)
     if length is None:
         reading.check_step_numbers()
@@ -212,7 +216,7 @@ class _Reading:
         for text in units.texts:
             if (other := spellings.setdefault(folded(text).removesuffix(".0"), text)) != text:
                 message = f"{other!r} and {text!r} count as two units; spell them alike if they are one."
-                warnings.warn(f"{self.sheet.source}: {message}", LogWarning, stacklevel=4)
+                warn(f"{self.sheet.source}: {message}")
                 break
         return [*units.texts], units.codes
 

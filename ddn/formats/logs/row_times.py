@@ -1,12 +1,15 @@
 """What a log's time column says about its rows: how many steps lie between them, or that they are out of order."""
 
 import math
+import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +48,14 @@ _UNITS = {
 
 class LogWarning(UserWarning):
     """A log can be read, but its rows may not be what was meant."""
+
+
+def warn(message: str) -> None:
+    """The warning points at the line, outside ddn, that asked for the log."""
+    package, level = str(Path(__file__).parents[2]) + os.sep, 1
+    while (frame := sys._getframe(level)).f_back and frame.f_code.co_filename.startswith(package):
+        level += 1
+    warnings.warn(message, LogWarning, stacklevel=level + 1)
 
 
 class StepLength(NamedTuple):
@@ -109,6 +120,12 @@ class _Timeline:
     def unread(self) -> Bools:
         return np.asarray(np.isnan(next(iter(self.ways.values())).local) & ~self.rows.is_start)
 
+    def refuse_unread(self, when: str) -> None:
+        for row in np.flatnonzero(self.unread())[:1]:
+            problem = f"{self.cell(row)[:80]!r} is not a date like the others" if self.cell(row) else "it is blank"
+            example = "" if _NUMBERS in self.ways else ", such as 2027-01-31"
+            raise self.rows.error(row, f"{self.heading}: {problem}; {when} each row needs its time{example}")
+
     @cached_property
     def gaps(self) -> list[Floats]:
         """Before each row; NaN for a unit's first."""
@@ -148,22 +165,17 @@ def check_times(rows: Rows, labels: Mapping[str, Column], date_order: str | None
             f"{found[0].cell(last)}; sort the rows oldest first. If they are, add --trust-order (check_order=False)"
         )
     if found and all(len(each.odd_rows()) for each in found):
-        warnings.warn(
+        warn(
             f"{rows.sheet.source}: each row counts as one step, but {found[0].move(found[0].odd_rows()[0])}. "
             "Give one row a step, in order; state the --step-length so that gaps count as steps; "
-            "and tell machines apart with --unit-column.",
-            LogWarning,
-            stacklevel=4,
+            "and tell machines apart with --unit-column."
         )
 
 
 def steps_missed(rows: Rows, labels: Mapping[str, Column], length: StepLength, date_order: str | None) -> Ints:
     """Before each row. A row belongs to the nearest step, counted from its unit's first, so lateness never adds up."""
     timeline = _only_timeline(rows, labels, length, date_order)
-    for row in np.flatnonzero(timeline.unread())[:1]:
-        problem = f"{timeline.cell(row)[:80]!r} is not a date like the others" if timeline.cell(row) else "it is blank"
-        example = ", such as 2027-01-31" if length.unit else ""
-        raise rows.error(row, f"{timeline.heading}: {problem}; with a step length each row needs its time{example}")
+    timeline.refuse_unread("with a step length")
     moves = {way: _moves(rows, times, length) for way, times in timeline.ways.items()}
     way, *others = sorted(moves, key=lambda way: (moves[way] < 1).sum())
     # A log that is exactly regular one way, and impossible the other, shows which is meant.
@@ -189,6 +201,31 @@ def steps_missed(rows: Rows, labels: Mapping[str, Column], length: StepLength, d
             f"A gap may add {MOST_IN_A_GAP:,}, and all gaps {MOST_ADDED:,}; check that time and the step length"
         )
     return missed.astype(np.int64)
+
+
+def shared_steps(
+    rows: Rows, labels: Mapping[str, Column], length: StepLength | None, date_order: str | None
+) -> tuple[dict[str, Column], Ints, Ints]:
+    """For rows that share steps: the time's columns, each of the sheet's rows' rank in time, and each rank's earliest
+    row. With no `length`, a step is the rows that have the same time."""
+    is_dated = length is None and any(_dated(rows, labels, date_order))
+    if not (length or is_dated or any(folded(name).removesuffix("s") in (*_TIMES, STEP) for name in labels)):
+        raise EvidenceError(f"{rows.sheet.source}: add a column of dates, or `step`, to show which rows go together")
+    timeline = _only_timeline(rows, labels, length or StepLength(1, _SECONDS if is_dated else _NUMBERS), date_order)
+    timeline.refuse_unread("to share a step,")
+    ranks, back = {}, np.argsort(rows.order)
+    for way, times in timeline.ways.items():
+        counts = times.universal if length is None else length.measured(times)
+        steps = counts if length is None else np.floor((counts - counts.min()) / length.size + 0.5)
+        ranks[way] = np.unique(steps[back], return_inverse=True)[1]
+    way, *others = ranks
+    for other in (other for other in others if (ranks[other] != ranks[way]).any()):
+        raise EvidenceError(
+            f"{rows.sheet.source}: {timeline.heading} may be {way} or {other}; say which with --date-order (date_order)"
+        )
+    by_time = np.argsort(timeline.ways[way].universal[back], kind="stable")
+    used = {name: each for name, each in rows.sheet.columns.items() if any(each is own for own in timeline.columns)}
+    return used, ranks[way], by_time[np.unique(ranks[way][by_time], return_index=True)[1]]
 
 
 def _moves(rows: Rows, times: Dates, length: StepLength) -> Floats:
