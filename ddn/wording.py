@@ -28,3 +28,8 @@ def caveat(exact: bool) -> str:
 def without_caveat(method: str) -> str:
     """A planner's method, for a sentence that itself says whether it is exact."""
     return method.removesuffix(_CAVEAT)
+
+
+def printable(text: str) -> str:
+    """A user's text with no control characters, which a terminal would obey and XML forbids."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)

@@ -1,6 +1,6 @@
 """Strategies side by side, over many simulated runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from ddn.bandits.gittins import MOST_TABLE_PULLS
 from ddn.bandits.players import Sampler, SamplingPlayer, posteriors_after, seeded
 from ddn.bandits.strategies import STRATEGIES, Runs, prepared, rule_for
 from ddn.errors import DDNError, TooLargeError, unknown
+from ddn.inference.engine import Progress, silent
 from ddn.records import Records
 
 MOST_RUNS = 100_000
@@ -80,7 +81,7 @@ def compare(
     runs: int = 1000,
     pulls: int = 1000,
     seed: int = 0,
-    progress: Callable[[float], None] | None = None,
+    progress: Progress = silent,
 ) -> Regrets:
     """Play each strategy on the bandit's true means; if it has none, each run draws its own from the prior.
 
@@ -110,8 +111,7 @@ def compare(
             best += counts[means == means.max(axis=0)].sum()
             if not first:
                 first_run, first_means = (counts[:, 0], totals[:, 0]), means[:, 0].tolist()
-            if progress:
-                progress((len(outcomes) + min(first + _BLOCK, runs) / runs) / len(checked))
+            progress((len(outcomes) + min(first + _BLOCK, runs) / runs) / len(checked))
         outcomes[label] = Outcome(regrets, float(best / (runs * pulls)), *first_run)
     return Regrets(bandit, runs, marks, outcomes, dict(zip(bandit.arms, first_means, strict=True)))
 

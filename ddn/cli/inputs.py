@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ddn
-from ddn.cli.output import printable, progress
+from ddn.cli.output import progress
 from ddn.cli.own_policies import file_of, own_policy
 from ddn.errors import DDNError, listed, unknown
+from ddn.wording import printable
 
 if TYPE_CHECKING:
     from ddn.network.blueprint import Blueprint

@@ -14,14 +14,9 @@ import click
 
 import ddn
 from ddn.errors import listed
-from ddn.wording import counted, rounded, significant
+from ddn.wording import counted, printable, rounded, significant
 
 _MOST_LINES = 8
-
-
-def printable(text: str) -> str:
-    """A user's text with no control characters, which a terminal would obey."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
 
 
 def say(text: str = "", *, bold: bool = False) -> None:

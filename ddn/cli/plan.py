@@ -69,7 +69,7 @@ def plan(
         print_json({"exists": True} | found.as_dict() | absent_columns(history))
         return
     note_absent(history)
-    say(found.summary, bold=True)
+    say(found.summary()[0], bold=True)
     for line in found.lines():
         say(f"  {line}")
     if output:

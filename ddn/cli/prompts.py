@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import click
 
 import ddn
-from ddn.cli.output import print_belief, printable, progress, say
+from ddn.cli.output import print_belief, progress, say
 from ddn.errors import DDNError, listed, unknown
-from ddn.wording import exactness, rounded
+from ddn.wording import exactness, printable, rounded
 
 if TYPE_CHECKING:
     from ddn.model.factored import Model

@@ -25,6 +25,7 @@ from ddn.network.statements import NamedTable, aligned
 
 Kind = TypeVar("Kind", bound=Blueprint)
 FORMAT_VERSION = 1
+YAML_SUFFIXES = (".yaml", ".yml")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 # JSON escapes a character such as an emoji in two halves, which YAML does not allow. The rest of JSON is YAML.
 _ESCAPE = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")

@@ -11,7 +11,7 @@ from ddn.arrays import Floats
 from ddn.errors import DDNError, ModelError
 from ddn.files import PathLike, bundled_networks, read_text, replacing
 from ddn.formats.loading import save
-from ddn.formats.model_file import yaml_of
+from ddn.formats.model_file import YAML_SUFFIXES, yaml_of
 from ddn.formats.yaml_edit import edited
 from ddn.inference.engine import Progress, silent
 from ddn.learning.posterior import Posterior, sample
@@ -19,8 +19,6 @@ from ddn.learning.problem import Problem, Statistics
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.records import Records
 from ddn.wording import counted, significant
-
-_YAML = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,7 @@ class Fit(Records):
         the layout and comments of the model file `like`, if that writes every number out."""
         if like is not None and Path(like).resolve() == Path(path).resolve():
             raise DDNError(f"cannot write {path}: it is the model that learning started from; choose another name")
-        if Path(path).suffix.lower() not in _YAML:
+        if Path(path).suffix.lower() not in YAML_SUFFIXES:
             save(self.network, path)
             return
         document = self._problem.written(self._numbers)
@@ -122,7 +120,11 @@ class Fit(Records):
             document = rounded
         notes = {each.place: why for each, _, why in self._problem.evidence(self._statistics) if why}
         original = None if like is None else Path(like) if Path(like).is_file() else bundled_networks().get(str(like))
-        text = edited(read_text(original), document, notes) if original and original.suffix.lower() in _YAML else None
+        text = (
+            edited(read_text(original), document, notes)
+            if original and original.suffix.lower() in YAML_SUFFIXES
+            else None
+        )
         with replacing(path) as scratch:
             scratch.write_bytes((text or edited(yaml_of(document), document, notes) or yaml_of(document)).encode())
 

@@ -20,7 +20,7 @@ def draw_sure_plan(plan: SurePlan) -> Diagram:
         raise DDNError(f"give a plan from `ddn.sure_plan`, not a {type(plan).__name__}")
     shown = plan.nodes[:MOST_NODES]
     notes = [f"Cut short at {MOST_NODES} of {len(plan.nodes):,} nodes."] * (len(plan.nodes) > MOST_NODES)
-    graph = styled_graph("plan", nodesep="0.3", ranksep="0.25", label=caption([plan.summary, *notes]))
+    graph = styled_graph("plan", nodesep="0.3", ranksep="0.25", label=caption([*plan.summary(), *notes]))
     graph.node("-1", "start", shape="plain", fontcolor=style.MUTED)
     for number, node in enumerate(shown):
         first, *rest = assignment_lines(node.action)

@@ -188,7 +188,7 @@ def test_a_search_that_meets_its_limit_says_so():
     network.add_state("at", list(range(10)), initial="0", next=steps, observed=True)
     plan = ddn.sure_plan(network, "at=9", limit=4)
     assert (plan.kind, plan.complete) == ("looping", False)
-    assert "may be a plan without loops" in plan.summary
+    assert "may be a plan without loops" in plan.summary()[0]
 
 
 def test_an_unreachable_goal_names_a_state_that_is_cut_off():

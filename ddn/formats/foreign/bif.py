@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ddn.errors import ModelError, listed, located
-from ddn.files import PathLike, read_text, replacing
+from ddn.files import PathLike, read_text
 from ddn.formats.foreign.tokens import network_name
+from ddn.formats.packing import write_lines
 from ddn.network import bif_text, importing
 from ddn.network.agrum import suffixed
 from ddn.network.blueprint import Blueprint
@@ -55,8 +56,7 @@ def write_bif(network: Blueprint, path: PathLike) -> list[str]:
         "roles": {each.name: role for role, group in groups.items() for each in group},
         "defaults": {name: option for name, option in model.defaults.items() if option is not None},
     }
-    with replacing(path) as scratch:
-        scratch.write_text(f"{_NOTE}{json.dumps(note)}\n{text}", encoding="utf-8")
+    write_lines(path, [_NOTE + json.dumps(note), text.removesuffix("\n")])
     restated = {
         "Decisions are uniform roots": list(model.defaults),
         "Utilities are nodes whose values are their amounts": [*model.utilities, *model.final_utilities],

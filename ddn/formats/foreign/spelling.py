@@ -9,6 +9,7 @@ from ddn.arrays import Floats
 from ddn.errors import TooLargeError
 from ddn.formats.foreign.tokens import MOST_VALUES, unused
 from ddn.model.variables import Space, amount
+from ddn.wording import printable
 
 
 class Speller:
@@ -56,4 +57,4 @@ def _digits(number: float) -> str:
 
 def one_line(text: str) -> str:
     """Users' text with nothing that would end a comment, or that XML forbids."""
-    return "".join(each if each.isprintable() else " " for each in text).strip()
+    return printable(text).strip()

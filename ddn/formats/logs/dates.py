@@ -11,7 +11,8 @@ import numpy as np
 from ddn.arrays import Floats
 from ddn.formats.logs.sheet import NINES
 
-DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_ORDERS = ("day-first", "month-first", "year-first")
+DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+DATE_ORDERS = (DAY_FIRST, MONTH_FIRST, "year-first")
 DAY = 86_400
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:length]: k + 1 for k, name in enumerate(_MONTHS) for length in (3, 4, len(name))}

@@ -13,7 +13,7 @@ import filelock
 from ddn.errors import DDNError
 from ddn.files import PathLike, read_bytes
 from ddn.formats.logs.reading import read_log
-from ddn.formats.logs.sheet import as_cell
+from ddn.formats.logs.sheet import as_cell, csv_lines
 from ddn.inference.log import START, Log
 from ddn.model.factored import Model
 from ddn.model.variables import STEP
@@ -139,9 +139,7 @@ class Journal:
 
 
 def _as_csv(rows: Iterable[Sequence[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
-    return text.getvalue().encode()
+    return "".join(f"{line}\n" for line in csv_lines(rows)).encode()
 
 
 def _rows(content: bytes) -> list[list[str]]:

@@ -1,9 +1,11 @@
 """A table as named columns of text, whatever it was saved as, and the ways to compare its cells."""
 
+import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -58,6 +60,13 @@ class Sheet:
 def as_cell(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula. `folded` takes the mark off again."""
     return "'" + cell if cell.startswith(_FORMULA_STARTS) and number_in(cell) is None else cell
+
+
+def csv_lines(rows: Iterable[Iterable[object]], separator: str = ",") -> Iterator[str]:
+    """Each row with no line ending, safe to open in a spreadsheet."""
+    # `writerow` returns what `write` does. Its own line ending, cut off here, makes it quote both kinds of break.
+    writer = csv.writer(SimpleNamespace(write=str), delimiter=separator)
+    return (writer.writerow([as_cell(cell) if isinstance(cell, str) else cell for cell in row])[:-2] for row in rows)
 
 
 def folded(text: str) -> str:

@@ -1,14 +1,12 @@
 """Logs as files that read back the same."""
 
-import csv
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from types import SimpleNamespace
 
 from ddn.errors import DDNError
 from ddn.files import PathLike
 from ddn.formats.logs.columns import UNIT, column_names
-from ddn.formats.logs.sheet import as_cell
+from ddn.formats.logs.sheet import csv_lines
 from ddn.formats.logs.sources import JSON_LINES, WORKBOOKS
 from ddn.formats.logs.typed import is_plain_number
 from ddn.formats.packing import format_suffix, write_lines
@@ -33,9 +31,7 @@ def write_logs(logs: Iterable[Log], path: PathLike) -> None:
         records = (dict(zip(headings, map(_typed, row), strict=True)) for row in rows)
         write_lines(path, (json.dumps(record, ensure_ascii=False) for record in records))
     else:
-        # `writerow` returns what `write` does. Its own line ending, cut off here, makes it quote both kinds of break.
-        writer = csv.writer(SimpleNamespace(write=str), delimiter="\t" if suffix == ".tsv" else ",")
-        write_lines(path, (writer.writerow(map(as_cell, row))[:-2] for row in rows))
+        write_lines(path, csv_lines(rows, "\t" if suffix == ".tsv" else ","))
 
 
 def _typed(cell: str) -> object:

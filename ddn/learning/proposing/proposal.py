@@ -16,7 +16,7 @@ from ddn.files import PathLike, replacing
 from ddn.formats.logs import LogWarning, read_logs
 from ddn.formats.logs.row_order import READINGS_FIRST, way_to_ask
 from ddn.formats.logs.sources import Source
-from ddn.formats.model_file import yaml_of
+from ddn.formats.model_file import YAML_SUFFIXES, yaml_of
 from ddn.inference.belief import BLANK
 from ddn.inference.engine import Progress, silent
 from ddn.inference.log import Log
@@ -98,7 +98,7 @@ class Proposal(Records):
         inputs = [each for each in self._sources if isinstance(each, str | os.PathLike)]
         if Path(path).resolve() in [Path(each).resolve() for each in inputs]:
             raise DDNError(f"cannot write {path}: it is a log that the model came from; choose another name")
-        if Path(path).suffix.lower() not in (".yaml", ".yml"):
+        if Path(path).suffix.lower() not in YAML_SUFFIXES:
             self.fit.save(path)
             return
         start, roles = self._best.start, self._best.start.roles

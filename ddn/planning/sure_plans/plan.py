@@ -65,17 +65,17 @@ class SurePlan:
             raise DDNError("this plan depends on what is read; see its `nodes`, or plan with sensors=False")
         return [node.action for node in self.nodes]
 
-    @property
-    def summary(self) -> str:
+    def summary(self) -> list[str]:
         if not self.nodes:
-            return f"The goal {self.goal} holds already."
+            return [f"The goal {self.goal} holds already."]
         if self.length is None:
             found = f"A plan with loops reaches {self.goal}, if retries succeed in the end."
             better = "plan without loops"
         else:
             form = "A fixed sequence of" if self.kind == "sequence" else "A contingent plan of at most"
             found, better = f"{form} {counted(self.length, 'action')} is sure to reach {self.goal}.", "shorter plan"
-        return f"{found} {'There is no' if self.complete else 'The search met its limit, so there may be a'} {better}."
+        verdict = "There is no" if self.complete else "The search met its limit, so there may be a"
+        return [f"{found} {verdict} {better}."]
 
     def choose(self, situation: Situation) -> Ints:
         model, columns = self.model, places_in(self.model).readables
@@ -131,10 +131,10 @@ class SurePlan:
         return lines
 
     def __str__(self) -> str:
-        return "\n".join([self.summary, *self.lines()])
+        return "\n".join([*self.summary(), *self.lines()])
 
     def __repr__(self) -> str:
-        return f"<SurePlan: {self.summary}>"
+        return f"<SurePlan: {self.summary()[0]}>"
 
 
 def by_target(branches: tuple[Branch, ...]) -> dict[int | None, list[Mapping[str, str]]]:
