@@ -2,14 +2,15 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 from scipy.special import chdtrc
 
 from ddn.arrays import Floats
-from ddn.inference.belief import BLANK, Belief, Beliefs, places_in
+from ddn.inference.belief import BLANK, Belief, Beliefs
 from ddn.inference.engine import Move, Progress, silent
 from ddn.inference.filter import Filter
 from ddn.inference.filtered import FilteredLog
@@ -103,21 +104,31 @@ def _chances(tracker: Filter, belief: Belief, row: Log, is_start: bool) -> Itera
             unread = unread or given(0)
             yield state.name, float(unread.marginal(state.name)[0, read[state.name]]), unread.exact
         else:
-            yield state.name, _expected(state.transition, case, before), before.exact
+            yield state.name, _expected(state.transition, case, lambda names: before.joint(names)[0]), before.exact
     tables = {each.name: each.reading for each in model.emitters if each.name in read}
     for name, numbers in row.numbers.items():
         if not np.isnan(numbers).all():
             tables[name] = _tails(model.gaussians[name], numbers)
     if tables:
         predicted = given(observed)
+        joint, known = _joints(predicted), case | {name: read[name] for name in tables.keys() & read}
         for name, table in tables.items():
-            own = {name: read[name]} if name in read else {}
-            yield name, _expected(table, case | own, predicted), predicted.exact
+            yield name, _expected(table, known, joint), predicted.exact
 
 
-def _expected(table: Table, case: Mapping[str, int], beliefs: Beliefs) -> float:
+def _joints(beliefs: Beliefs) -> Callable[[list[str]], Floats]:
+    """One unit's joint distributions. Most sensors read one variable, and those are found together."""
+    states = beliefs.model.states
+    chances, ends = beliefs.marginals([each.name for each in states])[0], accumulate(each.size for each in states)
+    single = {each.name: chances[end - each.size : end] for each, end in zip(states, ends, strict=True)}
+    return lambda names: single[names[0]] if len(names) == 1 else beliefs.joint(names)[0]
+
+
+def _expected(table: Table, case: Mapping[str, int], joint: Callable[[list[str]], Floats]) -> float:
     """A table's mean, over the axes that `case` leaves open."""
-    axes, states = [axis for axis in table.axes if axis not in case], places_in(beliefs.model).states
-    grids = np.indices([states[base_name(axis)].size for axis in axes], sparse=True)
-    values = table.lookup({**case, **dict(zip(axes, grids, strict=True))})
-    return float(values.ravel() @ beliefs.joint([base_name(axis) for axis in axes])[0])
+    sizes = {axis: size for axis, size in zip(table.axes, table.shape, strict=True) if axis not in case}
+    grids = dict(zip(sizes, np.indices(list(sizes.values()), sparse=True), strict=True))
+    return float(
+        table.lookup({axis: case.get(axis, grids.get(axis, 0)) for axis in table.axes}).ravel()
+        @ joint([base_name(axis) for axis in sizes])
+    )

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import compress
+from functools import cached_property, lru_cache
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,8 @@ class SetLog(Sequence[dict[str, list[str]]]):
         picked, states = range(len(self))[row], self.log.model.states
         if isinstance(picked, range):
             return [self[each] for each in picked]
-        marks = np.split(self._summary(picked)[1], np.cumsum([state.size for state in states[:-1]], dtype=int))
-        return {s.name: list(compress(s.values, each.tolist())) for s, each in zip(states, marks, strict=True)}
+        marks = iter(self._summary(picked)[1].tolist())
+        return {state.name: list(compress(state.values, islice(marks, state.size))) for state in states}
 
     def __repr__(self) -> str:
         return f"<SetLog of {len(self)} rows; then {self.belief}>"
@@ -127,7 +127,14 @@ class SetFilter:
             with located(log.where(done)):
                 self._filter.moved(after(done).even, log.rows(slice(done, done + 1)), move)
             raise AssertionError("the exact filter has found a state where the bits found none")
-        return SetLog(log, lambda row: _summary(after(row + 1)), lambda: after(len(log)))
+
+        @lru_cache(maxsize=64)  # a long log comes back to the same few sets
+        def summary(possible: bytes) -> _Summary:
+            return _summary(_listed(self._filter.model, 0, np.frombuffer(possible, bool)))
+
+        return SetLog(
+            log, lambda row: summary(bits.possible(trail, bounds, row + 1).tobytes()), lambda: after(len(log))
+        )
 
     def _after(self, belief: SetBelief, options: list[int], readings: Readings, move: Move) -> SetBelief:
         return SetBelief(self._filter.moved(even_belief(belief), one_row(self.model, options, readings), move))
