@@ -9,9 +9,9 @@ import argparse
 import math
 import random
 import statistics
-import time
+from functools import partial
 
-from benchmarks.harness import print_header, print_row
+from benchmarks.harness import print_header, print_row, timed
 from ddn.bandits import Bandit, compare
 from ddn.bandits.gittins import index_table
 
@@ -85,12 +85,6 @@ def plain_run(strategy, means, indices):
     return sum(count * (max(means) - mean) for count, mean in zip(LOOPS[strategy](means, indices), means, strict=True))
 
 
-def timed(function, *arguments, **settings):
-    start = time.process_time()
-    result = function(*arguments, **settings)
-    return time.process_time() - start, result
-
-
 def race(arms, plain_runs, indices):
     means = [(arm + 1) / (arms + 1) for arm in range(arms)]
     bandit = Bandit(means)
@@ -99,9 +93,9 @@ def race(arms, plain_runs, indices):
     random.seed(0)
     for strategy in LOOPS:
         orders = [random.sample(means, len(means)) for _ in range(plain_runs)]
-        trials = [timed(plain_run, strategy, order, indices) for order in orders]
+        trials = [timed(partial(plain_run, strategy, order, indices)) for order in orders]
         plain, regrets = 1000 * statistics.mean(each for each, _ in trials), [regret for _, regret in trials]
-        repeats = [timed(compare, bandit, [strategy], runs=1000, pulls=PULLS) for _ in range(4)]
+        repeats = [timed(partial(compare, bandit, [strategy], runs=1000, pulls=PULLS)) for _ in range(4)]
         ours, (score,) = statistics.median(each for each, _ in repeats[1:]), repeats[0][1].records()
         print_row(
             strategy,
@@ -120,7 +114,7 @@ def main():
     parser.add_argument("--plain-runs", type=int, default=1000, help="fewer are quicker, and are scaled up to 1,000")
     options = parser.parse_args()
     index_table((1.0, 1.0), DISCOUNT, 10)  # loads the kernel
-    seconds, table = timed(index_table, (1.0, 1.0), DISCOUNT, PULLS)
+    seconds, table = timed(lambda: index_table((1.0, 1.0), DISCOUNT, PULLS))
     print(f"The table of Gittins indices takes {seconds:.2f} s, once, and is in neither side's time.")
     for arms in options.arms:
         race(arms, options.plain_runs, [row[: pulls + 1].tolist() for pulls, row in enumerate(table)])

@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import ddn
-from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row
+from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row, timed
 from ddn.inference.log import joined
 
 VALUES = ["good", "worn", "failed"]
@@ -53,16 +53,6 @@ def plant(count, coupling="chain"):
 def simulated(model, steps):
     log = ddn.simulate(model, "default", steps=steps).episodes[0].history
     return log.rows(slice(1, None))
-
-
-def timed(work, runs):
-    """The first run's seconds, the least of all the runs', and the result."""
-    seconds = []
-    for _ in range(runs):
-        began = time.process_time()
-        result = work()
-        seconds.append(time.process_time() - began)
-    return seconds[0], min(seconds), result
 
 
 def table(title, *headings):
@@ -127,7 +117,7 @@ def side_by_side(count, steps):
     ours, theirs, runs = math.inf, math.inf, 400 if count < 10 else 2
     peer = pyagrum_run(count, log.readings) if importlib.util.find_spec("pyagrum") else None
     for _ in range(5 if count < 10 else 2):
-        ours = min(ours, timed(lambda: tracker.run(log), runs)[1])
+        ours = min(ours, timed(lambda: tracker.run(log), runs)[0])
         if peer:
             seconds, last, log_likelihood = peer()
             theirs = min(theirs, seconds)
@@ -168,12 +158,13 @@ def smoothed_side_by_side(count, steps, pyagrum_steps):
     """Seconds a step for ddn, hmmlearn and pyAgrum, and ddn's first call."""
     model = plant(count)
     log, tracker = simulated(model, steps), ddn.Filter(model)
-    first, ours, result = timed(lambda: tracker.smooth(log), 1)
+    first, result = timed(lambda: tracker.smooth(log))
+    ours = first
     hmmlearn, pyagrum, rounds, runs = math.inf, math.inf, *{1: (10, 40), 3: (5, 10)}.get(count, (1, 1))
     peer = hmmlearn_run(count, log.readings) if count < 10 and importlib.util.find_spec("hmmlearn") else None
     for _ in range(rounds if peer else 0):
-        ours = min(ours, timed(lambda: tracker.smooth(log), max(runs, 2))[1])
-        _, seconds, joint = timed(peer, runs)
+        ours = min(ours, timed(lambda: tracker.smooth(log), max(runs, 2))[0])
+        seconds, joint = timed(peer, runs)
         hmmlearn = min(hmmlearn, seconds)
         if not np.allclose(joint.reshape(steps, 3, -1).sum(axis=2), result.marginal("x0"), atol=1e-9):
             raise SystemExit(f"with {count} components, ddn and hmmlearn disagree")
@@ -223,7 +214,7 @@ def gaussian_side_by_side(states, columns, steps):
     numbers, best = log.numbers["s"], np.full(4, math.inf)
     jobs = (tracker.run, lambda _: peer.score(numbers), tracker.smooth, lambda _: peer.predict_proba(numbers))
     for _ in range(5):
-        _, seconds, results = zip(*(timed(partial(job, log), 1 + 20_000 // steps) for job in jobs), strict=True)
+        seconds, results = zip(*(timed(partial(job, log), 1 + 20_000 // steps) for job in jobs), strict=True)
         best = np.minimum(best, seconds)
     filtered, score, smoothed, posteriors = results
     if not (math.isclose(filtered.log_likelihood, score) and np.allclose(smoothed.marginal("x"), posteriors)):
@@ -282,8 +273,8 @@ def long_logs():
 def scaled(count, coupling, method, steps):
     model = plant(count, coupling)
     log = simulated(model, steps)
-    planning, _, tracker = timed(lambda: ddn.Filter(model, method), 1)
-    seconds = timed(lambda: tracker.run(log), 3 if tracker.cells > 1e5 else 8)[1]
+    planning, tracker = timed(lambda: ddn.Filter(model, method), 1)
+    seconds = timed(lambda: tracker.run(log), 3 if tracker.cells > 1e5 else 8)[0]
     belief, peak = tracker.start().batch, round(peak_megabytes())
     tracemalloc.start()
     tracker.advance(belief, log.rows(slice(1)))
@@ -308,7 +299,7 @@ def compare_errors():
     settings = [{"method": "clusters", "cluster_cells": cells} for cells in (1, 81, None)]
     for setting in settings + [{"method": "particles", "particles": count} for count in (500, None, 32_000)]:
         tracker = ddn.Filter(model, **setting)
-        _, seconds, result = timed(lambda tracker=tracker: tracker.run(log), 2)
+        seconds, result = timed(lambda tracker=tracker: tracker.run(log), 2)
         gaps = np.array([abs(result.marginal(x.name) - exact.marginal(x.name)).sum(axis=1) / 2 for x in model.states])
         gap = abs(result.row_log_likelihoods - exact.row_log_likelihoods).mean()
         row(tracker.method, gaps.mean(), gaps.max(), gap, 1e3 * seconds / len(log))

@@ -3,6 +3,7 @@
 import multiprocessing
 import resource
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,17 @@ def public_data(*parts):
     if not path.exists():
         sys.exit(f"Skipped: the public data (../shared/data/{'/'.join(parts)}) is absent.")
     return path
+
+
+def timed(job, runs=1, clock=time.process_time):
+    """The least time of some runs, and that run's result."""
+
+    def run():
+        began = clock()
+        result = job()
+        return clock() - began, result
+
+    return min((run() for _ in range(runs)), key=lambda each: each[0])
 
 
 def in_fresh_process(function, *arguments):

@@ -4,13 +4,12 @@ Run: python -m benchmarks.learning
 """
 
 import sys
-import time
 
 import numpy as np
 from hmmlearn import hmm
 
 import ddn
-from benchmarks.harness import print_header, print_row
+from benchmarks.harness import print_header, print_row, timed
 
 ITERATIONS = 20
 # states, symbols (or minus the columns of a Gaussian sensor), units, rows in each
@@ -61,12 +60,6 @@ def logs_of(network, readings, units):
         return ddn.Log(network.compile(), actions, codes, has_start=True, numbers={"y": rows} if is_numeric else {})
 
     return [log(rows) for rows in np.split(readings, units)]
-
-
-def timed(job):
-    start = time.process_time()
-    result = job()
-    return time.process_time() - start, result
 
 
 def iterations():

@@ -5,13 +5,12 @@ step is one set comprehension and one intersection. Both sides keep the set afte
 Neither side's preparation is timed with the tracking; it is shown apart.
 """
 
-import time
 from collections import defaultdict
 
 import numpy as np
 
 import ddn
-from benchmarks.harness import print_header, print_row
+from benchmarks.harness import print_header, print_row, timed
 
 SIDE, WALLS, WALKS = 100, 0.2, 3
 HEADINGS = [(-1, 0), (0, 1), (1, 0), (0, -1)]
@@ -44,15 +43,6 @@ class PythonSets:
                 belief &= self.showing[percept]
             beliefs.append(belief)
         return beliefs
-
-
-def timed(job, repeats=1):
-    best = np.inf
-    for _ in range(repeats):
-        start = time.process_time()
-        result = job()
-        best = min(best, time.process_time() - start)
-    return best, result
 
 
 def compare(network, tracker, baseline, moves, gap):

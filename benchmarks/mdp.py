@@ -7,11 +7,12 @@ best of several runs in a warm process, and every answer is checked against ddn'
 import argparse
 import importlib.util
 import time
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from benchmarks.harness import in_fresh_process, peak_megabytes
+from benchmarks.harness import in_fresh_process, peak_megabytes, timed
 from ddn.model.matrices import mdp_from_arrays
 from ddn.planning.mdp.solve import solve_mdp
 
@@ -89,30 +90,25 @@ def with_mdpsolver(transitions, rewards, algorithm):
     return np.array(model.getValueVector()), alone
 
 
-def timed(runs, solve, *arguments):
-    """The least time, and that run's result."""
-    results = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        result = solve(*arguments)
-        results.append((time.perf_counter() - began, result))
-    return min(results, key=lambda each: each[0])
-
-
 def compare(problem, runs, has_mdpsolver):
     """One column of the table."""
     with_ddn(*problem)
-    seconds, values = timed(runs, with_ddn, *problem)
+    seconds, values = timed(partial(with_ddn, *problem), runs, time.perf_counter)
 
     def cell(theirs, their_values):
         difference = np.abs(their_values - values).max()
         warning = f", values differ by {difference:.1g}" if difference > 2 * TOLERANCE else ""
         return f"{theirs:.3g} ({theirs / seconds:.1f}x{warning})"
 
-    column = {"ddn": f"{seconds:.3g}", "value iteration in scipy.sparse": cell(*timed(runs, with_scipy, *problem))}
+    column = {
+        "ddn": f"{seconds:.3g}",
+        "value iteration in scipy.sparse": cell(*timed(partial(with_scipy, *problem), runs, time.perf_counter)),
+    }
     if has_mdpsolver:
         for algorithm, name in (("vi", "value iteration"), ("mpi", "modified policy iteration")):
-            theirs, (their_values, alone) = timed(max(1, runs // 3), with_mdpsolver, *problem, algorithm)
+            theirs, (their_values, alone) = timed(
+                partial(with_mdpsolver, *problem, algorithm), max(1, runs // 3), time.perf_counter
+            )
             column[f"mdpsolver, {name}"] = cell(theirs, their_values)
             column[f"mdpsolver, {name}, solve alone"] = cell(alone, their_values)
     return column
@@ -120,7 +116,7 @@ def compare(problem, runs, has_mdpsolver):
 
 def million_states():
     """Seconds, and the peak gigabytes of the whole process, the arrays included."""
-    seconds, _ = timed(1, with_ddn, *random_problem(1_000_000))
+    seconds, _ = timed(partial(with_ddn, *random_problem(1_000_000)), 1, time.perf_counter)
     return seconds, peak_megabytes() / 1000
 
 

@@ -1,13 +1,13 @@
 """Reading logs, against pandas reading the same file into a frame that it neither checks nor splits."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import ddn
+from benchmarks.harness import timed
 
 ROWS = 1_000_000
 
@@ -39,12 +39,7 @@ def cases():
 
 
 def seconds(function, *arguments, **settings):
-    times = []
-    for _ in range(2):
-        start = time.process_time()
-        function(*arguments, **settings)
-        times.append(time.process_time() - start)
-    return min(times)
+    return timed(lambda: function(*arguments, **settings), 2)[0]
 
 
 def main():

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 import ddn
-from benchmarks.harness import DATA, print_header, print_row
+from benchmarks.harness import DATA, print_header, print_row, timed
 from ddn.planning.tree_search import TreeSearchPlanner
 
 DEPTH = 30
@@ -20,16 +20,10 @@ MACHINES = 20
 ROCK_SAMPLE = DATA / "models" / "pomdpx" / "RockSample_7_8.pomdpx"
 
 
-def seconds(job):
-    began = time.process_time()
-    job()
-    return time.process_time() - began
-
-
 def our_rate(network, rollout, simulations=100_000):
     planner, belief = TreeSearchPlanner(network, simulations, DEPTH, rollout), ddn.Filter(network).start()
     planner.advise(belief)  # loads the compiled code, and fits the rollout rule
-    return simulations / min(seconds(partial(planner.advise, belief)) for _ in range(REPEATS))
+    return simulations / timed(partial(planner.advise, belief), REPEATS)[0]
 
 
 def their_rate(name, simulations=2000):
@@ -52,7 +46,7 @@ def their_rate(name, simulations=2000):
             exploration_const=50 if name == "tiger" else 5,
             rollout_policy=agent.policy_model,
         )
-        times.append(seconds(partial(planner.plan, agent)))
+        times.append(timed(partial(planner.plan, agent))[0])
     return simulations / min(times)
 
 
