@@ -206,6 +206,41 @@ def test_a_shared_hidden_cause_is_planned_for(padding):
     assert run.mean_return == pytest.approx(ddn.Agent(network).decide(4).value, rel=0.05, abs=3 * run.standard_error)
 
 
+@pytest.mark.parametrize("padding", [0, 40], ids=["carried", "averaged out"])
+def test_one_inspection_is_made_for_what_it_shows_of_a_shared_cause(padding):
+    """Taken one by one the pumps are too unlikely to be flawed for all to fail, but a bad batch flaws them together."""
+    network = ddn.DynamicDecisionNetwork(discount=0.9, horizon=3)
+    values = ["bad", "sound", *(f"sound{k}" for k in range(padding))]
+    staying = {"given": ["batch"], "table": np.eye(len(values))}
+    network.add_state("batch", values, initial={"bad": 0.01, "sound": 0.99}, next=staying)
+    initial = [{"if": {"batch": "bad"}, "then": "worn"}, {"then": "good"}]
+    wear = [WEAR[0], {"if": {"health": "good"}, "then": "good"}, *WEAR[2:]]
+    finding = [{"if": {"health": "good"}, "then": "sound"}, {"then": "flawed"}]
+    network.add_component(
+        "pump",
+        3,
+        decisions={"job": {"options": ["none", "inspect", "repair"], "default": "none"}},
+        state={"health": {"values": ["good", "worn", "failed"], "initial": initial, "next": wear}},
+        sensors={"finding": {"values": ["sound", "flawed"], "when": {"job": "inspect"}, "reading": finding}},
+        utilities={"work": {"given": ["job"], "table": [0, -0.5, -20]}},
+    )
+    network.add_count("broken", {"health": "failed"}, of="pump")
+    network.add_utility("outage", [{"if": {"next.broken": "3"}, "then": -4000}])
+    exact = ddn.Agent(network).decide(3).action
+    advised = ddn.Agent(network, planned(network, 0.05)).decide().action
+    assert sorted(advised.values()) == sorted(exact.values()) == ["inspect", "none", "none"]
+
+
+def test_alternatives_on_a_large_farm_are_valued_as_if_each_were_judged_alone():
+    farm = ddn.load("wind_farm", {"turbines": 80})
+    planner, belief = planned(farm, 0.01), ddn.Filter(farm).start()
+    alternatives, seen = planner.advise(belief).alternatives, planner._see(belief.batch)
+    actions = np.array([farm.compile().options(each.action) for each in alternatives])
+    alone = planner._judge(seen, np.zeros(len(actions), np.int64), actions)
+    assert len(alternatives) > 3
+    assert [each.value for each in alternatives] == pytest.approx(alone.values, abs=0.05)
+
+
 def chained(count, decisions):
     """Each link wears by the one before it, so none stands alone."""
     network = ddn.DynamicDecisionNetwork(discount=0.5)

@@ -52,7 +52,7 @@ class Backlog:
         units = units[self.cost_of_waiting(choices.values[units], choices.utilities[units]) > 0]
         if len(units):
             units = units[judge(units, self._first(units, self._due.shape[1])).values == -np.inf]
-        fields = {name: getattr(choices, name).copy() for name in ("actions", "values", "scores", "utilities")}
+        fields = {name: getattr(choices, name).copy() for name in ("actions", "plans", "values", "scores", "utilities")}
         count = 1
         while len(units):  # ends, since the whole queue is not allowed
             tried = judge(units, self._first(units, count))

@@ -89,6 +89,25 @@ class Couplings:
             worths[..., part] = kernel(some, np.ascontiguousarray(tables[:, part]), self.arcs, self.origins)
         return worths
 
+    def expected(self, chances: Floats, tables: Floats) -> Floats:
+        """For the same arguments, (cases,): the expected utility over all the components' patterns."""
+        kernel = _convolved.sized(len(self.arcs) * len(chances) * chances.shape[2])
+        folded = kernel(np.ascontiguousarray(chances), np.ascontiguousarray(tables), self.arcs)
+        return np.asarray(folded[self.origins].sum(axis=0))
+
+
+@Kernel
+def _convolved(chances: Floats, tables: Floats, arcs: Ints) -> Floats:
+    """(cells, cases): the expected utility from each cell, once all these components have added to it."""
+    for i in range(len(chances)):
+        earlier = np.zeros(tables.shape)
+        for arc in range(len(arcs)):
+            cell, target, column = arcs[arc, 0], arcs[arc, 1], arcs[arc, 2]
+            for s in range(tables.shape[1]):
+                earlier[cell, s] += chances[i, column, s] * tables[target, s]
+        tables = earlier
+    return tables
+
 
 @Kernel
 def _leave_one_out(chances: Floats, tables: Floats, arcs: Ints, origins: Ints) -> Floats:

@@ -19,6 +19,7 @@ MOST_NODES_IN_CONTEXT = 400
 NODES_PER_DIMENSION = 40
 _NEIGHBOURS = 4
 _CORNERS = 3
+_BITS = 8  # of each chance, in placing a belief among the nodes
 _FORESIGHT = (0, 1, 4, 12)
 _LONGEST_WALK = 60
 _OTHER_STARTS = 24  # half of the walkers set out from these, if there are any
@@ -106,14 +107,19 @@ class Graph:
 
     def locate(self, contexts: Ints, beliefs: Floats) -> Sparse:
         """(beliefs, nodes): each belief as a mixture of a few near nodes."""
+        # Rounding loses far less than interpolation does, and leaves few distinct beliefs among many units.
+        fractions, exponents = np.frexp(beliefs)
+        beliefs = np.ldexp(np.rint(fractions * 2**_BITS), exponents - _BITS)
+        distinct, copies = distinct_rows(contexts, beliefs)
+        contexts, features = contexts[distinct], self._describe(contexts[distinct], beliefs[distinct])
         nodes, weights = np.zeros((len(contexts), _NEIGHBOURS), int), np.zeros((len(contexts), _NEIGHBOURS))
-        features = self._describe(contexts, beliefs)
         for context, rows in grouped(contexts):
             first, last = self._first[context : context + 2]
             near, shares = _interpolate(features[rows], self._features[first:last])
             nodes[rows, : near.shape[1]], weights[rows, : near.shape[1]] = first + near, shares
         rows, places = np.nonzero(weights > 1e-9)
-        return sparse.csr_array((weights[rows, places], (rows, nodes[rows, places])), (len(contexts), self.size))
+        mixtures = sparse.csr_array((weights[rows, places], (rows, nodes[rows, places])), (len(contexts), self.size))
+        return mixtures[copies]
 
 
 def distinct_rows(contexts: Ints, beliefs: Floats) -> tuple[Ints, Ints]:

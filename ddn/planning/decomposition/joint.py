@@ -12,11 +12,13 @@ import numpy as np
 
 from ddn.arrays import Floats, Ints
 from ddn.jit import Kernel
+from ddn.planning.decomposition.doubt import Doubt
 from ddn.planning.decomposition.graph import Step
 from ddn.planning.decomposition.outlook import Outlook
 
 FREE = -1
 _MOST_SWEEPS = 4
+_REPLANNED = 32  # components that may change plan, beside those that change action, when a choice is varied
 _BARRIER = 1e9  # times the largest utility in play
 _NOW, _LIMITS, _LATER = 0, 1, 2  # the slots of a convolution; there is one for each span from _LATER on
 
@@ -62,8 +64,9 @@ def _expected(step: Step, by_node: Floats) -> Floats:
 @dataclass(frozen=True)
 class Choices:
     actions: Ints  # (units, components)
+    plans: Ints  # (units, components)
     values: Floats  # (units,) from now on, as forecast; -inf past a limit
-    scores: Floats  # (units,) what was maximised: `values`, with future risk weighted by the caution
+    scores: Floats  # (units,) what was maximised: `values`, with future risk weighted by the caution, less any stake
     utilities: Floats  # (units,) expected in this step
     work: float  # inner iterations
 
@@ -82,10 +85,13 @@ def choose_jointly(
     prospects: Prospects,
     rows: Ints,
     settings: Floats,
+    doubt: Doubt,
     fixed: Ints,
+    near: Choices | None = None,
 ) -> Choices:
     """`rows` is (units, components), into the prospects, and `settings` is (units, chances of each setting).
-    A row of `fixed` is FREE, or else gives every component's action."""
+    A row of `fixed` is FREE, or else gives every component's action. If all the rows vary one unit's choice, give
+    that as `near`: the components that they leave alone then keep their plans, and are convolved only once."""
     timeline, couplings = outlook.system.timeline, outlook.system.couplings
     stage, following = timeline.stages[layer], timeline.layer(layer + 1)
     tables = np.empty((len(rows), couplings.cells, _LATER + outlook.spans))
@@ -95,8 +101,12 @@ def choose_jointly(
     tables[..., _LIMITS] = (settings > 0) @ couplings.barriers[stage] * (_BARRIER * largest)
     eagerness = prospects.eagerness[rows, :, outlook.homes]
     orders = np.argsort(eagerness[..., 0] - eagerness.max(axis=2), axis=1, kind="stable")
-    sweep = sweep_work(outlook)
-    actions, totals, sweeps = _ascend.sized(len(rows) * 4 * sweep)(
+    sweep, plans, movable = sweep_work(outlook), outlook.homes, rows.shape[1]
+    if near and len(rows):
+        varied = (fixed != near.actions).any(axis=0)
+        orders[:] = orders[0, np.argsort(~varied[orders[0]], kind="stable")]
+        plans, movable = near.plans[0], min(int(varied.sum()) + _REPLANNED, movable)
+    actions, plans, totals, sweeps = _ascend.sized(len(rows) * 4 * sweep)(
         prospects.values,
         prospects.patterns,
         prospects.forecasts,
@@ -104,16 +114,19 @@ def choose_jointly(
         fixed,
         eagerness,
         orders,
-        outlook.homes,
+        plans,
+        movable,
+        doubt.stakes,
+        np.log(np.clip(doubt.overlaps, 1e-9, 1)),
         tables,
         couplings.arcs,
         couplings.origins,
         outlook.risk_columns,
     )
-    own, now, barred, later = totals.T
+    own, now, barred, later, staked = totals.T
     known = np.where(barred < 0, -np.inf, own + now + timeline.discount * outlook.refunds[following])
     utilities = prospects.rewards[rows, actions].sum(axis=1) + now
-    return Choices(actions, known + later / caution, known + later, utilities, sweeps * sweep)
+    return Choices(actions, plans, known + later / caution, known + later + staked, utilities, sweeps * sweep)
 
 
 @Kernel
@@ -126,14 +139,17 @@ def _ascend(
     eagerness: Floats,
     orders: Ints,
     homes: Ints,
+    movable: int,
+    stakes: Floats,
+    log_overlaps: Floats,
     tables: Floats,
     arcs: Ints,
     origins: Ints,
     risk_columns: Ints,
-) -> tuple[Ints, Floats, int]:
+) -> tuple[Ints, Ints, Floats, int]:
     units, count = rows.shape
     cells, slots, columns = tables.shape[1], tables.shape[2], patterns.shape[2]
-    chosen, totals, sweeps = np.zeros((units, count), np.int64), np.zeros((units, 4)), 0
+    chosen, totals, sweeps = np.zeros((2, units, count), np.int64), np.zeros((units, 5)), 0
     actions, plans = np.zeros(count, np.int64), np.zeros(count, np.int64)
     held, after = np.zeros((count, columns, slots)), np.zeros((count + 1, cells, slots))
     before, moved, worths = np.zeros((cells, slots)), np.zeros((cells, slots)), np.zeros((columns, slots))
@@ -152,13 +168,14 @@ def _ascend(
     for unit in range(units):
         best_total = -np.inf
         for eager in (False, True):
-            wanted = False
+            wanted, log_overlap = False, 0.0
             for i in range(count):
                 action = fixed[unit, i]
                 if action == FREE:
                     action = 0 if eagerness[unit, i, 0] > -np.inf else eagerness[unit, i].argmax()
                     wanted = wanted or action != eagerness[unit, i].argmax()
                 hold(i, rows[unit, i], action, homes[i])
+                log_overlap += log_overlaps[unit, i, action]
             if eager and not wanted:
                 break
             for sweep in range(_MOST_SWEEPS + eager if fixed[unit, 0] == FREE else 1):
@@ -167,7 +184,7 @@ def _ascend(
                 for cell in range(cells):
                     for s in range(slots):
                         after[count, cell, s], before[cell, s] = tables[unit, cell, s], 0.0
-                for place in range(count - 1, 0, -1):
+                for place in range(count - 1 if unit == 0 else movable - 1, 0, -1):
                     i, here, then = orders[unit, place], after[place], after[place + 1]
                     here[:] = 0.0
                     for arc in range(len(arcs)):
@@ -176,7 +193,7 @@ def _ascend(
                             here[cell, s] += held[i, column, s] * then[target, s]
                 for origin in origins:
                     before[origin] = 1.0
-                for place in range(count):
+                for place in range(movable):
                     i, then = orders[unit, place], after[place + 1]
                     row = rows[unit, i]
                     worths[:], moved[:] = 0.0, 0.0
@@ -185,10 +202,13 @@ def _ascend(
                         for s in range(depths[column]):
                             worths[column, s] += before[cell, s] * then[target, s]
                     best, best_action, best_plan = -np.inf, actions[i], plans[i]
+                    log_overlap -= log_overlaps[unit, i, actions[i]]
                     for action in range(values.shape[1]):
                         if fixed[unit, i] != FREE and action != fixed[unit, i]:
                             continue
                         now = barred = 0.0
+                        if stakes[unit] > 0:
+                            now -= stakes[unit] * np.exp(log_overlap + log_overlaps[unit, i, action])
                         for column in range(columns):
                             now += patterns[row, action, column] * worths[column, _NOW]
                             barred += patterns[row, action, column] * worths[column, _LIMITS]
@@ -207,6 +227,7 @@ def _ascend(
                                 best, best_action, best_plan = score, action, plan
                     changed = changed or best_action != actions[i] or best_plan != plans[i]
                     hold(i, row, best_action, best_plan)
+                    log_overlap += log_overlaps[unit, i, best_action]
                     for arc in range(len(arcs)):
                         cell, target, column = arcs[arc, 0], arcs[arc, 1], arcs[arc, 2]
                         for s in range(depths[column]):
@@ -214,16 +235,16 @@ def _ascend(
                     before, moved = moved, before
                 if not changed:
                     break
-            total = np.zeros(4)
+            total = np.array([0.0, 0.0, 0.0, 0.0, -stakes[unit] * np.exp(log_overlap)])
             for i in range(count):
                 total[0] += values[rows[unit, i], actions[i], plans[i]]
             for cell in range(cells):
                 for s in range(slots):
-                    total[1 + min(s, _LATER)] += before[cell, s] * tables[unit, cell, s]
+                    total[1 + min(s, _LATER)] += before[cell, s] * after[movable, cell, s]
             if not eager or total.sum() > best_total:
                 best_total = total.sum()
                 for i in range(count):
-                    chosen[unit, i] = actions[i]
-                for part in range(4):
+                    chosen[0, unit, i], chosen[1, unit, i] = actions[i], plans[i]
+                for part in range(5):
                     totals[unit, part] = total[part]
-    return chosen, totals, sweeps
+    return chosen[0], chosen[1], totals, sweeps

@@ -42,7 +42,8 @@ class Outlook:
         self.tables = self._over_spans(typical)  # (layers, cells, spans)
         self._active = active[:, couplings.of_column[is_risk]]
         self._lengths = self._over_spans(self._active)
-        self.repertoires, self.homes, self.risk_prices = [], np.zeros(system.size, np.int64), []
+        self.homes: Ints = np.zeros(system.size, np.int64)
+        self.repertoires, self.risk_prices = [], []
         charged = np.zeros(timeline.layers)
         for graph, members in zip(system.graphs, system.structure.kinds, strict=True):
             squads, counts = np.unique(system.squad_of[members], return_counts=True)

@@ -16,6 +16,7 @@ from ddn.model.variables import next_name
 from ddn.planning.advice import Advice, Alternative, Plan
 from ddn.planning.binned import on_bins
 from ddn.planning.decomposition.backlog import Backlog
+from ddn.planning.decomposition.doubt import Doubt
 from ddn.planning.decomposition.graph import Graph, Step, distinct_rows
 from ddn.planning.decomposition.joint import FREE, Choices, Prospects, choose_jointly
 from ddn.planning.decomposition.outlook import Outlook
@@ -37,6 +38,7 @@ class _Seen:
     prospects: Prospects
     rows: Ints  # (units, components)
     settings: Floats  # (units, settings)
+    doubt: Doubt
 
 
 class DecompositionPlanner:
@@ -50,6 +52,12 @@ class DecompositionPlanner:
             np.array([[columns[each.name] for each in components[k].decisions] for k in members], int)
             for members in self.system.structure.kinds
         ]
+        self._variables = [
+            [graph.dynamics.variables_of(components[k]) for k in members]
+            for graph, members in zip(self.system.graphs, self.system.structure.kinds, strict=True)
+        ]
+        # Most components have one hidden variable, and those are far quicker to read from a belief all at once.
+        self._lone = {own[0].name: own[0].size for kind in self._variables for _, own in kind if len(own) == 1}
 
     @property
     def expects_exactly(self) -> bool:
@@ -92,7 +100,7 @@ class DecompositionPlanner:
             raise DDNError(_NO_ACTION.format(belief.step))
         near = np.unique([*self._near(seen, best.actions[0])], axis=0)
         near = near[(near != best.actions).any(axis=1)]
-        others = self._judge(seen, np.zeros(len(near), np.int64), near)
+        others = self._judge(seen, np.zeros(len(near), np.int64), near, best)
         actions, scores = np.vstack([best.actions, others.actions]), np.append(best.scores, others.scores)
         values = scores + (best.values[0] - best.scores[0])
         if backlog:  # forecasts flatter the actions that leave it standing
@@ -143,10 +151,12 @@ class DecompositionPlanner:
         choices, changed = backlog.begun(choices, partial(self._judge, seen))
         return choices, backlog if changed.any() else None
 
-    def _judge(self, seen: _Seen, units: Ints, fixed: Ints) -> Choices:
+    def _judge(self, seen: _Seen, units: Ints, fixed: Ints, near: Choices | None = None) -> Choices:
         """The worth to each of some units of its row of `fixed`; or its best choice, if that is FREE."""
-        rows, settings = seen.rows[units], seen.settings[units]
-        return choose_jointly(self.outlook, self.caution, seen.layer, seen.prospects, rows, settings, fixed)
+        rows, settings, doubt = seen.rows[units], seen.settings[units], seen.doubt.of_units(units)
+        return choose_jointly(
+            self.outlook, self.caution, seen.layer, seen.prospects, rows, settings, doubt, fixed, near
+        )
 
     def _options(self, actions: Ints) -> Ints:
         options = np.zeros((len(actions), len(self.model.decisions)), np.int32)
@@ -157,25 +167,33 @@ class DecompositionPlanner:
     def _see(self, beliefs: Beliefs) -> _Seen:
         system, timeline = self.system, self.system.timeline
         layer, first, steps = timeline.layer(beliefs.step), 0, []
-        rows = np.empty((len(beliefs), system.size), np.int64)
-        for graph, members in zip(system.graphs, system.structure.kinds, strict=True):
-            variables = [graph.dynamics.variables_of(system.structure.components[k]) for k in members]
-            step, contexts, copies = _look(graph, timeline.stages[layer], beliefs, variables)
+        rows, places = np.empty((2, len(beliefs), system.size), np.int64)
+        marginals = beliefs.marginals(list(self._lone))
+        by_name = dict(zip(self._lone, np.split(marginals, np.cumsum([*self._lone.values()]), axis=1), strict=False))
+        for graph, members, variables in zip(system.graphs, system.structure.kinds, self._variables, strict=True):
+            step, contexts, copies = _look(graph, timeline.stages[layer], beliefs, by_name, variables)
             rows[:, members], first = first + copies.reshape(len(members), -1).T, first + len(contexts)
+            places[:, members] = contexts[copies].reshape(len(members), -1).T
             steps.append((step, contexts // graph.dynamics.contexts_per_setting))
         settings = beliefs.joint([each.name for each in timeline.settings.variables])
-        return _Seen(layer, Prospects.of(self.outlook, layer, steps), rows, settings)
+        doubt = Doubt.of(system, timeline.stages[layer], beliefs, places, settings)
+        return _Seen(layer, Prospects.of(self.outlook, layer, steps), rows, settings, doubt)
 
 
 def _look(
-    graph: Graph, stage: int, beliefs: Beliefs, variables: Sequence[tuple[Sequence[State], Sequence[State]]]
+    graph: Graph,
+    stage: int,
+    beliefs: Beliefs,
+    marginals: dict[str, Floats],
+    variables: Sequence[tuple[Sequence[State], Sequence[State]]],
 ) -> tuple[Step, Ints, Ints]:
     """A step from each distinct belief of some like components, its context, and which one each (member, unit) has."""
     columns, size = places_in(beliefs.model).readables, graph.dynamics.hidden
     known = beliefs.known[:, np.array([[columns[each.name] for each in seen] for seen, _ in variables], int)]
     if (known >= 0).all():
         contexts = graph.dynamics.context_space.join(known).T.ravel()
-        chances = np.concatenate([beliefs.joint([each.name for each in hidden]) for _, hidden in variables])
+        names = (tuple(each.name for each in hidden) for _, hidden in variables)
+        chances = np.concatenate([marginals[each[0]] if len(each) == 1 else beliefs.joint(each) for each in names])
         distinct, copies = distinct_rows(contexts, chances)
         return graph.look(stage, contexts[distinct], chances[distinct]), contexts[distinct], copies
     # An observed variable was left blank: average over its values, and allow only what all of them allow.

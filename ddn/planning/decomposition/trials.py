@@ -7,6 +7,7 @@ from scipy import sparse
 
 from ddn.arrays import Floats, Ints, Sparse
 from ddn.model.table import Table
+from ddn.planning.decomposition.doubt import Doubt
 from ddn.planning.decomposition.graph import Graph, Step
 from ddn.planning.decomposition.joint import FREE, Prospects, choose_jointly, sweep_work
 from ddn.planning.decomposition.outlook import Outlook
@@ -57,6 +58,7 @@ class Trials:
         for graph, members in kinds:
             start = _Draw.of(graph, sparse.csr_array(graph.start[None]))
             nodes[:, members] = start(np.zeros((episodes, len(members)), int), shared_luck, luck[:, members])
+        doubt, free = Doubt.none(system, episodes), np.full(nodes.shape, FREE)
         for step in range(self.steps):
             if effort.is_overdue():
                 return None
@@ -67,7 +69,7 @@ class Trials:
                 steps.append((_from_nodes(graph, layer, distinct), graph.settings[distinct]))
             prospects = Prospects.of(outlook, layer, steps)
             settings = np.eye(timeline.settings.size)[system.graphs[0].settings[nodes[:, kinds[0][1][0]]]]
-            choices = choose_jointly(outlook, caution, layer, prospects, rows, settings, np.full(rows.shape, FREE))
+            choices = choose_jointly(outlook, caution, layer, prospects, rows, settings, doubt, free)
             # The last step's forecast holds the final utilities.
             is_last = step + 1 == timeline.end
             returns += timeline.discount**step * (choices.values if is_last else choices.utilities)
