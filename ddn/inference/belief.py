@@ -152,7 +152,7 @@ class JointBeliefs(Beliefs):
         axis = self.uncertain.index(name)
         size, stride = self.space.shape[axis], self.space.strides[axis]
         cells = self.probabilities.reshape(len(self.known), self.space.size // (size * stride), size, stride)
-        return np.asarray(cells.sum(axis=(1, 3)))
+        return np.asarray(np.einsum("uavb->uvb", cells).sum(axis=2))
 
     def _joint(self, names: tuple[str, ...]) -> Floats:
         return summed_to(self.probabilities, self.space.shape, [self.uncertain.index(name) for name in names])

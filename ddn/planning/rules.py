@@ -123,8 +123,9 @@ def granted(situation: Situation, urgency: Floats, columns: Ints, options: Ints)
         free = chosen[rows, places] == usual[places]
         trials[np.arange(len(rows)), places] = options[rows, wishes]
         allowed = np.flatnonzero(free & ~model.forbids(seen[rows], trials, situation.step))
-        firsts = allowed[np.unique(rows[allowed], return_index=True)[1]]
+        first_of_row = np.unique(rows[allowed], return_index=True)[1]
+        firsts = allowed[first_of_row]
         chosen[rows[firsts]] = trials[firsts]
-        waiting = np.setdiff1d(allowed, firsts)
+        waiting = np.delete(allowed, first_of_row)
         rows, wishes = rows[waiting], wishes[waiting]
     return chosen

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from ddn.analysis.sampling_effort import affordable_decisions
+from ddn.arrays import Floats, standard_error
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief
 from ddn.model.factored import Model
@@ -19,6 +20,7 @@ _CHANCES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9,
 _INTERVAL_RATIO = 1.15
 _FIRST_SETTINGS = 6
 _FINALISTS = 4
+_UNSCREENED = 0.05  # the weight of a step at which the runs before the final stop
 
 Ladder = Sequence[Calendar | Threshold]  # one job's settings, in order
 
@@ -40,7 +42,7 @@ class Tuner:
         policy = RulePolicy(tuple(Rule(wear, next((j for j in wear.jobs if j.cures), None)) for wear in self.wears))
         for number, wear in enumerate(self.wears):
             cures = [_with(policy, number, Rule(wear, job)) for job in wear.jobs if job.cures]
-            policy = cures[int(np.argmax(self._scores(cures, final=True)))] if len(cures) > 1 else policy
+            policy = self._winner(cures or [policy])
         return policy
 
     def calendar(self) -> RulePolicy:
@@ -72,37 +74,51 @@ class Tuner:
         return policy
 
     def _best(self, ladders: list[list[RulePolicy]]) -> RulePolicy:
-        """A few settings of each ladder, then those around the best so far, then the leaders with more episodes."""
-        scores: dict[tuple[int, int], float] = {}
+        """A few settings of each ladder, then those around the best so far, then a final among the leaders."""
+        returns: dict[tuple[int, int], Floats] = {}
         trials = {
             (k, round(at)) for k, each in enumerate(ladders) for at in np.linspace(0, len(each) - 1, _FIRST_SETTINGS)
         }
         gap = max(map(len, ladders)) // (_FIRST_SETTINGS - 1) + 1
         while True:
-            fresh = sorted(each for each in trials - scores.keys() if 0 <= each[1] < len(ladders[each[0]]))
-            scores |= zip(fresh, self._scores([ladders[k][at] for k, at in fresh]), strict=True)
-            leaders = sorted(scores, key=lambda each: -scores[each])
+            fresh = sorted(each for each in trials - returns.keys() if 0 <= each[1] < len(ladders[each[0]]))
+            returns |= zip(fresh, self._returns([ladders[k][at] for k, at in fresh]), strict=True)
+            # Of equals, the setting that does least comes first.
+            leaders = sorted(returns, key=lambda each: (-returns[each].mean(), -each[1]))
             if gap == 1:
                 break
             gap = (gap + 1) // 2
             trials = {(k, at + move) for k, at in leaders[:2] for move in (-gap, gap)}
-        finalists = [ladders[k][at] for k, at in leaders[:_FINALISTS]]
-        return finalists[int(np.argmax(self._scores(finalists, final=True)))]
+        rivals = [each for each in leaders[1:] if _might_beat(returns[each], returns[leaders[0]])]
+        return self._winner([ladders[k][at] for k, at in [leaders[0], *rivals][:_FINALISTS]])
 
-    def _scores(self, policies: Sequence[RulePolicy], final: bool = False) -> list[float]:
+    def _winner(self, policies: Sequence[RulePolicy]) -> RulePolicy:
+        if len(policies) == 1:
+            return policies[0]
+        return policies[int(np.argmax([each.mean() for each in self._returns(policies, final=True)]))]
+
+    def _returns(self, policies: Sequence[RulePolicy], final: bool = False) -> list[Floats]:
+        """Before the final there are fewer episodes, and they stop once little of the discounted future is left."""
         if not policies:
             return []
-        decisions = affordable_decisions(self.model, policies[0]) / (2 if final else 8)
-        episodes = int(np.clip(decisions / self.steps, 8, 4000))
-        score = partial(_score, self.model, self.belief, self.steps, episodes, self.scoring_seed + 1_000_003 + final)
-        return list(spread(score, policies, workers=self.workers, scheduler=self.scheduler))
+        weighty = int(np.count_nonzero(self.model.discount ** np.arange(self.steps) > _UNSCREENED))
+        steps = self.steps if final else weighty
+        decisions = affordable_decisions(self.model, policies[0]) / (4 if final else 24)
+        episodes = int(np.clip(decisions / steps, 8, 4000))
+        run = partial(_run, self.model, self.belief, steps, episodes, self.scoring_seed + 1_000_003 + final)
+        return list(spread(run, policies, workers=self.workers, scheduler=self.scheduler))
 
 
-def _score(model: Model, belief: Belief | None, steps: int, episodes: int, seed: int, policy: RulePolicy) -> float:
+def _run(model: Model, belief: Belief | None, steps: int, episodes: int, seed: int, policy: RulePolicy) -> Floats:
     try:
-        return run_episodes(model, policy, steps=steps, episodes=episodes, seed=seed, keep=0, belief=belief).mean_return
+        return run_episodes(model, policy, steps=steps, episodes=episodes, seed=seed, keep=0, belief=belief).returns
     except DDNError:  # this setting meets a step at which the model demands a job; another may not
-        return -np.inf
+        return np.full(episodes, -np.inf)
+
+
+def _might_beat(returns: Floats, best: Floats) -> bool:
+    """Whether it is within two standard errors of the best, on the same luck. A copy of the best is not."""
+    return bool(np.isfinite(returns).all() and (best - returns).mean() < 2 * standard_error(best - returns))
 
 
 def _with(policy: RulePolicy, number: int, rule: Rule) -> RulePolicy:
