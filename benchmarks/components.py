@@ -2,7 +2,8 @@
 
 DATA is the folder that holds `kofn_finite` and `imp_marl_kofn`. Each setting is built as a network, solved, and
 scored on seeds that planning never sees, by its paper's own rule. `--baselines` scores fixed rules in place of the
-planner, to check the scorers against the figures published for those rules.
+planner, to check the scorers against the figures published for those rules. The fatigue scores are corrected by
+control variates, which leave their mean as it is and cut their standard error several times.
 """
 
 import argparse
@@ -18,20 +19,24 @@ import numpy as np
 import ddn
 from benchmarks.harness import DATA
 from ddn.planning.choosing import default_planner
+from ddn.planning.decomposition.tuning import plan_by_decomposition
+from ddn.planning.solving import SOLVE_WORK
 
 WAIT, INSPECT, REPAIR = range(3)
 JOB = {"job": {"options": ["wait", "inspect", "repair"], "default": "wait"}}
-EPISODES = {3: 6000, 5: 4000, 10: 2000, 50: 300, 100: 200}
+EPISODES = {3: 3000, 5: 1500, 10: 600, 50: 120, 100: 120}
 HEURISTICS = {3: (10, 2), 5: (10, 5), 10: (8, 10), 50: (10, 50), 100: (16, 100)}  # interval, components inspected
 
 
 def chance_down(failed, k):
     """For (episodes, components) independent chances of having failed, that fewer than k work."""
-    up = np.zeros((len(failed), failed.shape[1] - k + 1))
-    up[:, 0] = 1
-    for chance in failed.T[..., None]:
-        up = up * (1 - chance) + np.pad(up[:, :-1], ((0, 0), (1, 0))) * chance
-    return 1 - up.sum(axis=1)
+    up = np.zeros((failed.shape[1] - k + 1, len(failed)))
+    up[0] = 1
+    for chance in failed.T:
+        moving = up * chance
+        up -= moving
+        up[1:] += moving[:-1]
+    return 1 - up.sum(axis=0)
 
 
 def kofn_network(setting):
@@ -129,43 +134,62 @@ class Fatigue:
         return network
 
     def score(self, choose, episodes, random):
-        """Returns by the published rule. `choose` is given the step, the marginal chances of failure, and the
-        last step's jobs and readings: the ages, then the detections."""
+        """Returns by the published rule, and each episode's luck: some weighted sums of detections less their
+        chances, which average zero. `choose` is given the step, the marginal chances of failure, and the last step's
+        jobs and readings: the ages, then the detections."""
         shape, returns = (episodes, self.n), np.zeros(episodes)
-        beliefs = np.tile(self.initial, (*shape, 1, 1))  # given the factor
+        # Given the factor, a component's belief depends only on its own history, which many of them share.
+        beliefs, histories = self.initial[None], np.zeros(shape, int)
         factor, ages = np.tile(self.prior, (episodes, 1)), np.zeros(shape, int)
         jobs, found = np.zeros(shape, int), np.zeros(shape, bool)
+        luck, inspections = np.zeros((episodes, 4)), np.zeros((episodes, 1))
+
+        def marginal(given_factor):
+            return np.einsum("ef,enf->en", factor, given_factor[histories])
+
+        def branched(news):
+            """One component for each distinct history with its news, and which one each component has."""
+            _, first, copies = np.unique(3 * histories + news, return_index=True, return_inverse=True)
+            return np.unravel_index(first, shape), copies.reshape(shape)
+
         for step in range(self.rules["horizon"]):
-            before = np.einsum("ef,enf->en", factor, beliefs[..., -1])
+            before = marginal(beliefs[..., -1])
             jobs = choose(step, before, jobs, np.hstack([ages, np.where(jobs == INSPECT, found, -1)]))
-            for age in np.unique(ages):
-                beliefs[ages == age] = beliefs[ages == age] @ self.moves[age]
-            beliefs[jobs == REPAIR], ages = self.repaired, np.where(jobs == REPAIR, 0, ages + 1)
-            predicted, inspected = np.einsum("ef,enf->en", factor, beliefs[..., -1]), jobs == INSPECT
-            chance = np.einsum("ef,enf->en", factor, beliefs @ self.detection)
-            found = inspected & (chance >= 1e-5) & (random.random(shape) < chance)
-            seen = beliefs[inspected] * np.where(found[inspected, None, None], self.detection, 1 - self.detection)
-            likelihoods = np.ones(beliefs.shape[:3])
-            likelihoods[inspected] = seen.sum(axis=2)
-            beliefs[inspected], factor = seen / seen.sum(axis=2, keepdims=True), factor * likelihoods.prod(axis=1)
+            first, copies = branched(jobs)
+            beliefs, histories, inspected = beliefs[histories[first]] @ self.moves[ages[first]], copies, jobs == INSPECT
+            beliefs[jobs[first] == REPAIR], ages = self.repaired, np.where(jobs == REPAIR, 0, ages + 1)
+            predicted, chance = marginal(beliefs[..., -1]), marginal(beliefs @ self.detection)
+            chance *= inspected & (chance >= 1e-5)
+            found, inspections = random.random(shape) < chance, inspections + inspected.sum(axis=1, keepdims=True)
+            weight, left = self.rules["discount"] ** step, 1 - step / self.rules["horizon"]
+            surprise = (found - chance).sum(axis=1, keepdims=True) * weight
+            luck += np.hstack([surprise, surprise / (1 + inspections)]).repeat(2, axis=1) * [1, left, 1, left]
+            first, copies = branched(found)
+            fits = np.array([np.ones_like(self.detection), 1 - self.detection, self.detection])
+            beliefs, histories = beliefs[histories[first]] * fits[1 * inspected[first] + found[first], None], copies
+            likelihoods = beliefs.sum(axis=2)
+            beliefs, factor = beliefs / likelihoods[..., None], factor * likelihoods[histories].prod(axis=1)
             factor /= factor.sum(axis=1, keepdims=True)
-            after = np.where(inspected, predicted, np.einsum("ef,enf->en", factor, beliefs[..., -1]))
+            after = np.where(inspected, predicted, marginal(beliefs[..., -1]))
             now, then = chance_down(before, self.k), chance_down(after, self.k)
             cost = self.rules["failure_cost"] * np.where(then < now, then, then - now)
             cost += self.prices[jobs].sum(axis=1) + self.campaign * jobs.any(axis=1)
-            returns -= self.rules["discount"] ** step * cost
-        return returns
+            returns -= weight * cost
+        return returns, luck
 
 
 def following(network, policy):
-    """A ddn policy as the scorers want it. It sees only the jobs and the readings, through ddn's filter."""
+    """A ddn policy as the scorers want it. It sees only the jobs and the readings, through ddn's filter, and
+    decides once for all the episodes that have gone alike so far."""
     model, tracker, held = network.compile(), ddn.Filter(network), {}
 
     def choose(step, failed, jobs, readings):
-        rows = ddn.Log(model, jobs.astype(np.int32), readings.astype(np.int32))
-        held["beliefs"] = tracker.advance(held["beliefs"], rows)[0] if step else tracker.begin(rows)
-        episodes, random = np.arange(len(jobs)), np.random.default_rng(0)
-        return policy.choose(ddn.Situation(model, step, episodes, readings, held["beliefs"], random, {}))
+        past = held["histories"] if step else np.zeros(len(jobs), int)
+        so_far = np.column_stack([past, jobs, readings])
+        _, first, held["histories"] = np.unique(so_far, axis=0, return_index=True, return_inverse=True)
+        rows = ddn.Log(model, jobs[first].astype(np.int32), readings[first].astype(np.int32))
+        held["beliefs"] = tracker.advance(held["beliefs"].take(past[first]), rows)[0] if step else tracker.begin(rows)
+        return policy.decide_all(held["beliefs"])[0][held["histories"]]
 
     return choose
 
@@ -183,14 +207,21 @@ def replacing_failures(step, failed, jobs, readings):
     return np.where(failed, REPAIR, WAIT)
 
 
+def without_luck(scores, luck):
+    """Control variates: the same mean with less noise. Each half is corrected by the other's fit, so no bias enters."""
+    halves = np.array_split(np.arange(len(scores)), 2)
+    fits = [np.linalg.lstsq(np.column_stack([luck[h], np.ones(len(h))]), scores[h])[0][:-1] for h in halves]
+    return np.concatenate([scores[half] - luck[half] @ fit for half, fit in zip(halves, fits[::-1], strict=True)])
+
+
 def with_error(scores):
     return f"{scores.mean():.2f} ± {scores.std(ddof=1) / len(scores) ** 0.5:.2f}"
 
 
 def planned(network, arguments):
-    """The planner's rule, and the seconds that it took."""
+    """The rule that `ddn.solve` finds, and the seconds that it took, without that function's own simulation."""
     began = time.process_time()
-    policy = ddn.solve(network, arguments.method, work=arguments.work).policy
+    policy, _ = plan_by_decomposition(network.compile(), arguments.work)
     return following(network, policy), time.process_time() - began
 
 
@@ -222,11 +253,12 @@ def run_fatigue(folder, arguments):
         else:
             choose, seconds = planned(problem.network(), arguments)
         episodes = max(int(EPISODES[problem.n] * arguments.episodes), 2)
-        blocks = np.array_split(range(episodes), 1 + episodes * problem.n * len(problem.prior) // 200_000)
-        returns = np.concatenate([problem.score(choose, len(block), random) for block in blocks])
+        blocks = np.array_split(range(episodes), 1 + episodes * problem.n * len(problem.prior) // 800_000)
+        scored = zip(*(problem.score(choose, len(block), random) for block in blocks), strict=True)
+        returns = without_luck(*map(np.concatenate, scored))
         cells = [with_error(returns), f"{returns.mean() / setting['best_learned']:.3f}"]
         if arguments.baselines:
-            cells = [f"{problem.score(inspecting(1, 0), 1, random)[0]:.3f}", cells[0]]
+            cells = [f"{problem.score(inspecting(1, 0), 1, random)[0][0]:.3f}", cells[0]]
         published = f"{setting['heuristic']:.1f} | {setting['best_learned']}"
         print(f"| {variant} | {problem.n} | {' | '.join(cells)} | {published} | {seconds:.0f} |", flush=True)
 
@@ -254,8 +286,7 @@ def main():
     parser.add_argument("--k", type=int, nargs="*", default=[1, 2, 3, 4, 5], help="settings of kofn_finite")
     parser.add_argument("--n", type=int, nargs="*", default=list(EPISODES), help="sizes of imp_marl_kofn")
     parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
-    parser.add_argument("--method", default="auto")
-    parser.add_argument("--work", type=float, help="planning effort, in about seconds; by default, ddn's own")
+    parser.add_argument("--work", type=float, default=SOLVE_WORK, help="planning effort; by default, ddn's own")
     parser.add_argument("--episodes", type=float, default=1, help="a factor on the number of episodes")
     parser.add_argument("--seed", type=int, default=2024)
     parser.add_argument("--baselines", action="store_true")
