@@ -108,14 +108,15 @@ class _Search:
         y = rows[:, self.item_of_node].astype(np.float32)
         dx, dy = x[:, self.heads] - x[:, self.tails], y[:, self.heads] - y[:, self.tails]
 
-        # Each node seen from each arc's tail: (candidates, arcs, nodes).
-        to_x, to_y = x[:, None] - x[:, self.tails, None], y[:, None] - y[:, self.tails, None]
-        across = dx[..., None] * to_y - dy[..., None] * to_x
-        along = dx[..., None] * to_x + dy[..., None] * to_y
-        squared = (dx**2 + dy**2)[..., None]
+        # Each node seen from each arc's tail: (candidates, nodes, arcs). These are small whole numbers, so exact.
+        nodes, tail_x, tail_y = np.stack([x, y, np.ones_like(x)], axis=2), x[:, self.tails], y[:, self.tails]
+        across = nodes @ np.stack([-dy, dx, dy * tail_x - dx * tail_y], axis=1)
+        along = nodes @ np.stack([dx, dy, -dx * tail_x - dy * tail_y], axis=1)
+        squared, distances = (dx**2 + dy**2)[:, None], abs(across)
         beside = (along > 0) & (along < squared)
-        blocked, close = (beside & (abs(across) < radius * squared**0.5) for radius in (_NODE_RADIUS, _CLEAR_RADIUS))
-        straddles = across[..., self.tails] * across[..., self.heads] < 0
+        blocked, close = (beside & (distances < radius * squared**0.5) for radius in (_NODE_RADIUS, _CLEAR_RADIUS))
+        sides = (across > 0).view(np.int8) - (across < 0).view(np.int8)
+        straddles = sides[:, self.tails] * sides[:, self.heads] < 0
         crossings = (straddles & straddles.transpose(0, 2, 1)) @ self.weights @ self.weights / 2
 
         by_arc = _BACKWARD_ARC_COST * (dx < 0) + _LENGTH_COST * np.hypot(_COLUMN_WIDTH * dx, dy)
