@@ -1,7 +1,8 @@
 """Loops that start as plain Python and switch to numba once they have earned it."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -9,6 +10,18 @@ R = TypeVar("R")
 
 # Python runs about this many inner iterations in the time that numba takes to load a cached kernel.
 INTERPRETED_WORK = 400_000
+
+_untold: list[Callable[[], None]] = []
+
+
+@contextmanager
+def on_compiling(tell: Callable[[], None]) -> Iterator[None]:
+    """Call `tell` the first time, inside the block, that a kernel is not in numba's cache and must be compiled."""
+    _untold.append(tell)
+    try:
+        yield
+    finally:
+        _untold.clear()
 
 
 class Kernel(Generic[P, R]):
@@ -34,6 +47,7 @@ class Kernel(Generic[P, R]):
     def _compiled(self) -> Callable[P, R]:
         import numba
 
+        _listen()
         for helper in self._helpers:
             _register(helper)
         compiled: Callable[P, R]
@@ -43,6 +57,21 @@ class Kernel(Generic[P, R]):
         except RuntimeError:  # a read-only install with no writable cache folder
             compiled = numba.njit(self._function, **options)
         return compiled
+
+
+@functools.cache
+def _listen() -> None:
+    from numba.core import event
+
+    class Teller(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            while _untold:
+                _untold.pop()()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Teller())
 
 
 @functools.cache

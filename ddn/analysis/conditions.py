@@ -31,13 +31,13 @@ def listed_values(variable: Variable, value: object) -> list[str]:
     return [str(value)] if str(value) in variable.positions else [each.strip() for each in str(value).split(",")]
 
 
-def states_matching(model: Model, pattern: str) -> list[State]:
+def is_named(model: Model, name: str, pattern: str) -> bool:
     """`*` matches anything, and `turbine.health` means that of every turbine."""
-    found = [
-        each
-        for each in model.states
-        if pattern in (each.name, model.generic(each.name)) or fnmatchcase(each.name, pattern)
-    ]
+    return pattern in (name, model.generic(name)) or fnmatchcase(name, pattern)
+
+
+def states_matching(model: Model, pattern: str) -> list[State]:
+    found = [each for each in model.states if is_named(model, each.name, pattern)]
     if not found:
         raise DDNError(unknown("state variable", pattern, (each.name for each in model.states)))
     return found

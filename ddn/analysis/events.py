@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ddn.analysis.conditions import listed_values, stated_pairs
+from ddn.analysis.conditions import is_named, listed_values, stated_pairs
 from ddn.analysis.gauges import Gauge, gauge, gauges_for
 from ddn.arrays import Bools, Floats, Ints
 from ddn.errors import DDNError, listed, located, unknown
@@ -34,10 +34,12 @@ class Quantities:
             }
 
     def named(self, name: str) -> list[Variable]:
-        """One variable; or, for a name such as `pump.health`, that of every copy."""
+        """One variable; or, for a name such as `pump.health` or `pump*.health`, that of every copy."""
         if name in self.by_name:
             return [self.by_name[name]]
-        if copies := [each for each in self.by_name.values() if self.model.generic(each.name) == name]:
+        if copies := [each for each in self.by_name.values() if is_named(self.model, each.name, name)]:
+            if len(kinds := dict.fromkeys(self.model.generic(each.name) for each in copies)) > 1:
+                raise DDNError(f"{name} matches different things ({listed(kinds)}); name one of them")
             return copies
         if name in self.model.gaussians:
             raise DDNError(f"{name} is a group; name one of its columns: {listed(self.model.gaussians[name].columns)}")

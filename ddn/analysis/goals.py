@@ -35,7 +35,7 @@ def sure_plan(
     Raises NoPlanError if there is none, and TooLargeError if the search cannot tell within `limit` outcomes.
     """
     model = network.compile()
-    check_decisions(model)
+    check_decisions(model, needs_costs=False)
     if not (isinstance(limit, int) and limit >= 1):
         raise DDNError(f"the search's limit is a whole number of at least 1, not {limit!r}")
     event = Event.of(model, goal, "a goal")

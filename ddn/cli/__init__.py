@@ -31,9 +31,31 @@ class _Refusal(click.ClickException):
     exit_code = 2
 
 
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Get a model": [networks, check, draw, convert],
+    "Learn from records": [propose, learn, uncertainty],
+    "See what state it is in": [filter_log, diagnose, forecast],
+    "Get advice": [decide, explain, value_tests, sensitivity, worklist, report],
+    "Find and try policies": [run, solve, compare, plan, bandit],
+}
+# Words that people try, and that look like no command or like the wrong one.
+_OTHER_WORDS = {"fit": "learn", "train": "learn", "simulate": "run", "predict": "forecast", "validate": "check"}
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(80)) for each in commands])
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] in _OTHER_WORDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {_OTHER_WORDS[args[0]]!r}?")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -45,35 +67,18 @@ class _Commands(click.Group):
 @click.group(
     "ddn",
     cls=_Commands,
-    commands=[
-        run,
-        filter_log,
-        diagnose,
-        decide,
-        explain,
-        value_tests,
-        forecast,
-        compare,
-        sensitivity,
-        worklist,
-        report,
-        propose,
-        learn,
-        uncertainty,
-        solve,
-        plan,
-        bandit,
-        draw,
-        check,
-        convert,
-        networks,
-    ],
+    commands=[command for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="dynamic-decision-networks")
 def main() -> None:
     """Dynamic decision networks for diagnosis and maintenance.
 
-    MODEL is a .yaml, .json, .pomdp, .mdp or .pomdpx file, or the name of a bundled network.
-    To begin, try `ddn run maintenance` or `ddn networks`.
+    MODEL is a bundled network's name, a .yaml or .json model file, or a .pomdp, .mdp, .pomdpx, .xdsl, .bif or .maze
+    file. LOG is a .csv, .xlsx or .jsonl file of what was done and read.
+
+    \b
+    To begin:
+      ddn decide pump pump_log.csv     advice, from a bundled example
+      ddn networks pump > mine.yaml    a model to edit
     """

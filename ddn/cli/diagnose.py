@@ -59,8 +59,11 @@ def diagnose(
     if as_json:
         print_json(_facts(result))
         return
-    _print_faults(result, top)
-    if not faults:
+    if result.faults:
+        _print_faults(result, top)
+    else:
+        say("Nothing in this model looks like a fault; name one with --fault.")
+    if result.faults and not faults:
         say("A fault is any value but a variable's usual one at the start; name your own with --fault.")
     _print_history(result, top)
     _print_surprises(result)

@@ -38,9 +38,9 @@ MOST_ROWS = 12
 @click.option(
     "--event",
     multiple=True,
-    required=True,
     metavar="VARIABLE=VALUE",
-    help="Such as bearing=failed, bearing=worn,failed or working=..47. Repeat it for conditions that hold together.",
+    help="Such as bearing=failed, bearing=worn,failed, 'pump*.health=failed' or working=..47. "
+    "Repeat it for conditions that hold together.  [default: the costliest failure]",
 )
 @click.option("--steps", type=click.IntRange(0), help="How far to list.  [default: until it is 90% likely, 20 to 200]")
 @policy_option(help="Decide as in `ddn run`.  [default: the default decisions]")
@@ -68,7 +68,9 @@ def forecast(
     with progress("forecasting") as show:
         belief = belief_after(network, history)
         chosen = chosen_policy(network, policy)
-        result = ddn.forecast(network, event, belief, policy=chosen, predict=predict or None, progress=show, **options)
+        result = ddn.forecast(
+            network, event or None, belief, policy=chosen, predict=predict or None, progress=show, **options
+        )
         if plot:
             ddn.draw_forecast(result).save(plot)
     if as_json:

@@ -129,6 +129,8 @@ def takes_model(command: Command) -> Command:
             if "=" not in setting:
                 raise DDNError(f"--set takes NAME=VALUE, not {setting!r}")
         changes = {name.strip(): value for name, _, value in (setting.partition("=") for setting in settings)}
+        if model in ddn.bundled_networks() and not Path(model).is_file() and Path(f"{model}.yaml").is_file():
+            click.echo(f"Warning: {model} is the bundled network; for the file here, write {model}.yaml.", err=True)
         command(network=load_as(Blueprint, model, changes, roles), **options)
 
     return loading

@@ -14,9 +14,11 @@ import click
 
 import ddn
 from ddn.errors import listed
+from ddn.jit import on_compiling
 from ddn.wording import counted, printable, rounded, significant
 
 _MOST_LINES = 8
+_COMPILING = "Compiling, which takes some seconds. Later runs on this machine skip it."
 
 
 def say(text: str = "", *, bold: bool = False) -> None:
@@ -101,6 +103,8 @@ def absent_columns(log: ddn.Log | None) -> dict[str, list[str]]:
 
 def note_absent(log: ddn.Log | None) -> None:
     """Name the columns that a log lacks, like copies together, and any that look like evidence but are not."""
+    from ddn.formats.packing import format_suffix
+
     if log is None:
         return
     model, alike = log.model, dict[tuple[str, str], list[str]]()
@@ -114,7 +118,10 @@ def note_absent(log: ddn.Log | None) -> None:
     if parts:
         say(f"The log has no column for: {listed(parts, 8)}" + "." * (len(parts) <= 8))
     if ignored := [state.name for state in model.hidden if state.name in log.labels]:
-        say(f"A hidden variable's column is only a label: {listed(ignored)}. To use what was found, add a sensor.")
+        context, cure = click.get_current_context(silent=True), "add a sensor"
+        if context and format_suffix(context.params.get("model", "")) in (".xdsl", ".bif"):
+            cure = f"add --role {ignored[0]}=sensor, or --role {ignored[0]}=observed if other nodes depend on it"
+        say(f"A hidden variable's column is only a label: {listed(ignored)}. To use what was found, {cure}.")
 
 
 def print_json(content: Mapping[str, Any]) -> None:
@@ -139,4 +146,5 @@ def progress(description: str) -> Iterator[Callable[..., None]]:
         def show(fraction: float | None = None, text: str | None = None) -> None:
             bar.update(task, total=None if fraction is None else 1, completed=fraction, description=text)
 
-        yield show
+        with on_compiling(lambda: bar.console.print(_COMPILING, highlight=False)):
+            yield show

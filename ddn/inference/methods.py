@@ -24,6 +24,7 @@ METHODS = ("auto", "exact", "clusters", "particles")
 AFFORDABLE_CELLS = 10_000_000
 # Up to here one table is quicker than several, and is not worth splitting.
 SMALL_CELLS, FEW_OBSERVED = 1024, 8
+_SMALL_WITH_COPIES = 100  # like copies are filtered together, so splitting pays sooner
 _ENGINES_KEPT = 16
 
 
@@ -66,7 +67,8 @@ def engine_for(model: Model, choice: Choice) -> Engine:
 
 def _exact(model: Model, choice: Choice, unseen: frozenset[str]) -> Stepper | PartsEngine:
     few_observed = len(model.observed) <= FEW_OBSERVED
-    if few_observed and math.prod(state.size for state in model.hidden) <= SMALL_CELLS:
+    small = min(SMALL_CELLS, _SMALL_WITH_COPIES) if model.components else SMALL_CELLS
+    if few_observed and math.prod(state.size for state in model.hidden) <= small:
         return Stepper(model)
     parts = independent_parts(model, unseen, SMALL_CELLS)
     limit = AFFORDABLE_CELLS if choice.method == "auto" else MOST_BELIEF_CELLS

@@ -20,6 +20,7 @@ from ddn.network.blueprint import Blueprint
 MOST_ITERATIONS, MOST_RESTARTS = 1_000_000, 1000
 _RESTARTS_FROM_A_TIE = 3
 _WORTH_A_RESTART = 0.1  # in log-likelihood; a lesser gain may be the same fit under swapped names
+_POOR_GUESS = 0.5  # what a climb gains on it, in log-likelihood a row
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def learn(
     training, scored = _split(network, logs, held_out, random)
     problem = Problem(network, training, fixed, prior)
     problem.check_possible(training, problem.chains)
+    may_rescale = restarts != 0
     if restarts is None:
         restarts = _RESTARTS_FROM_A_TIE * problem.starts_tied
     climbs, rounds = list[_Climb](), restarts + 1 + (training is not logs)
@@ -75,8 +77,14 @@ def learn(
     def climb(numbers: Floats) -> _Climb:
         return _climb(problem, numbers, iterations, tolerance, lambda share: progress((len(climbs) + share) / rounds))
 
-    for restart in range(restarts + 1):
-        climbs.append(climb(problem.shaken(problem.start, random, 1) if restart else problem.start))
+    climbs.append(first := climb(start := problem.start))
+    # From a guess on the wrong scale, one rule takes all the readings, or each takes its neighbour's.
+    was_poor = first.converged and first.history[-1] - first.history[0] > _POOR_GUESS * sum(map(len, training))
+    if may_rescale and was_poor and (rescaled := problem.rescaled()) is not None:
+        rounds += 1
+        climbs.append(climb(start := rescaled))
+    for _ in range(restarts):
+        climbs.append(climb(problem.shaken(start, random, 1)))
     ends = [each.history[-1] for each in climbs]
     best = climbs[int(np.argmax(ends))] if max(ends) > ends[0] + _WORTH_A_RESTART else climbs[0]
     score = _scored(problem, scored, best.numbers) if scored else None

@@ -210,6 +210,20 @@ class Normals:
                 roots = roots @ np.linalg.inv(lower).mT * np.sqrt(cases)
             numbers[self._spreads[0, chosen]] = roots @ roots.mT * scales
 
+    def rescale(self, numbers: Floats, measured: Sequence[Measured]) -> None:
+        """Stretch the means over the readings' range, in the same order, and give them spreads to suit."""
+        own = [each.numbers for each in measured if each.sensor in self._variants]
+        if not (self._free_means.all() and self._overall.all()):
+            return
+        for slots, readings in zip(self._means[0].T, np.concatenate(own).T, strict=True):
+            if width := np.ptp(means := numbers[slots]):
+                least, lower, middle, upper, most = np.nanquantile(readings, [0.02, 0.3, 0.5, 0.7, 0.98])
+                # Most readings are of the sound end, whose mean belongs among them rather than at their edge.
+                low, high = (lower, most) if middle - least < most - middle else (least, upper)
+                numbers[slots] = low + (high - low) * (means - means.min()) / width
+        for slots, is_sd in zip(self._spreads[0, self._free_spreads], self._is_sd[self._free_spreads], strict=True):
+            numbers[slots] = np.diag(np.sqrt(self._overall) / 2 if is_sd else self._overall / 4)
+
     def shake(self, numbers: Floats, random: np.random.Generator, size: float) -> None:
         slots = self._means[0, self._free_means]
         numbers[slots] += size / 2 * np.sqrt(self._overall) * random.normal(size=slots.shape)

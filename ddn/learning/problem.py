@@ -123,6 +123,13 @@ class Problem:
             self._chances.derive(numbers)
             yield numbers
 
+    def rescaled(self) -> Floats | None:
+        """The start with numeric sensors on the scale of their readings; None if there are none to move."""
+        numbers = self.start.copy()
+        for normals in self._normals if self.model.hidden else ():
+            normals.rescale(numbers, self.chains.measured)
+        return None if (numbers == self.start).all() else numbers
+
     def shaken(self, numbers: Floats, random: np.random.Generator, size: float) -> Floats:
         """Other numbers with the same zeros and ties. At a `size` of 1, chances change by a factor of about e."""
         statistics, numbers = self.statistics(numbers), numbers.copy()

@@ -69,9 +69,11 @@ def policy_for(model: Model, policy: PolicyLike) -> Policy:
     return FunctionPolicy(given)
 
 
-def check_decisions(model: Model) -> None:
+def check_decisions(model: Model, *, needs_costs: bool = True) -> None:
     if not model.decisions:
         raise DDNError("this model has no decisions to advise on; add one under `decisions`")
+    if needs_costs and not (model.utilities or model.final_utilities or (model.ending and any(model.ending.worth))):
+        raise DDNError("this model has no costs, so no action is better than another; add them under `utilities`")
 
 
 def planner_for(model: Model, policy: PolicyLike | None) -> Planner:

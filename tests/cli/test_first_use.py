@@ -97,7 +97,7 @@ def test_the_wrong_file_is_told_its_cure():
     assert "give the model first" in invoke("decide log.csv station.yaml", 2).stderr
     assert "did you mean station.yaml?" in invoke("check station", 2).stderr
     with pytest.raises(ddn.DDNError, match=r"a log comes from `ddn\.read_log"):
-        ddn.Agent(ddn.load("pump")).follow("log.csv")
+        ddn.Agent(ddn.load("pump")).follow([{"drip": "wet"}])
 
 
 def test_check_says_what_would_stop_planning():

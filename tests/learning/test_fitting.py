@@ -285,7 +285,7 @@ def test_what_cannot_be_learned_is_refused_by_its_cause(monkeypatch):
         (log("aaaa"), {}, "past the model's horizon"),
         (log([None]), {}, "no readings"),
         ([], {}, "no readings"),
-        ("log.csv", {}, "read_log"),
+        ({"a": 1}, {}, "read_log"),
         (log([[1, 2]]), {}, "not likelihoods"),
         (log("a"), {"fixed": "x"}, "nothing to learn"),
         (log("a"), {"prior": -1}, "`prior`"),

@@ -19,9 +19,11 @@ from ddn.checks import check_whole_number
 from ddn.errors import DDNError, TooLargeError
 from ddn.inference.belief import MOST_BELIEF_CELLS, Belief
 from ddn.inference.filter import Filter
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, Model
 from ddn.model.variables import Variable
 from ddn.planning.choosing import PolicyLike, policy_for
+from ddn.planning.rules import EVIDENT
+from ddn.planning.wear import wear_in
 from ddn.records import Records
 from ddn.simulation.policy import DefaultPolicy
 from ddn.simulation.simulator import DEFAULT_STEPS
@@ -107,7 +109,7 @@ class Forecast(Records):
 
 def forecast(
     network: Compilable,
-    event: EventLike,
+    event: EventLike | None = None,
     belief: Belief | None = None,
     *,
     steps: int | None = None,
@@ -121,6 +123,7 @@ def forecast(
     scheduler: str | None = None,
 ) -> Forecast:
     """When `event`, such as `"bearing=failed"` or `{"working": "..47"}`, first holds, from `belief` or the start.
+    By default it is the costliest failure.
 
     Under the default decisions the answer is exact, unless the event depends on too many variables. Then, and under
     a `policy`, it is simulated. `steps` is how far the curves go, by default to a chance of 90% within 20 to 200
@@ -131,9 +134,11 @@ def forecast(
     check_sampling(episodes, seed)
     if not all(isinstance(level, float) and 0 < level < 1 for level in quantiles):
         raise DDNError(f"quantiles are chances above 0 and below 1, not {quantiles!r}")
+    belief = None if belief is None else belief_in(model, belief)
+    if event is None:
+        event = _likely_event(model, Filter(model).start() if belief is None else belief)
     condition = Event.of(model, event)
     variables = variables_to_predict(condition, predict)
-    belief = None if belief is None else belief_in(model, belief)
     chosen = DefaultPolicy() if policy is None else policy_for(model, policy)
     if isinstance(chosen, DefaultPolicy):
         default_case(model)
@@ -151,6 +156,18 @@ def forecast(
         standard_errors=result.standard_errors and result.standard_errors[: steps + 1],
         predictions=_predicted(variables, sampler, start, min(steps, left)),
     )
+
+
+def _likely_event(model: Model, belief: Belief) -> EventLike:
+    """The failure that a comparison counts. If some copies have probably failed, that of the most worn of the rest."""
+    for wear in wear_in(model):
+        chances = {state.name: belief.batch.marginal(state.name)[0] for state in wear.states}
+        working = [name for name in chances if chances[name] @ wear.failed < EVIDENT]
+        if 0 < len(working) < len(chances):
+            worst = max(working, key=lambda name: sum(chances[name] @ stage for stage in wear.stages))
+            return {worst: wear.values(wear.failed)}
+        return wear.failure
+    raise DDNError("nothing in this model fails for good when left alone; name an event to forecast (--event)")
 
 
 def _timed(event: Event, sampler: Sampler, start: Belief | None, steps: int, levels: Sequence[float]) -> Forecast:

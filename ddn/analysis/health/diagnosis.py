@@ -85,6 +85,7 @@ def diagnose(
     """Rank the faults after a log, date the `top` likeliest, and find the likeliest history and `top` surprises.
 
     By default each value of a hidden variable is a fault, except one that it starts in at least two times in three.
+    A variable that the decisions steer, such as a position, has none.
     Or name them, as `{"bearing": ["worn", "failed"]}` or `["bearing=worn,failed", "turbine*.health=failed"]`.
     """
     if not (isinstance(top, int) and top >= 1):

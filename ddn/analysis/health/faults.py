@@ -9,7 +9,8 @@ from ddn.analysis.conditions import listed_values, stated_pairs, states_matching
 from ddn.arrays import Floats
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief
-from ddn.model.factored import State
+from ddn.model.factored import Model, State
+from ddn.planning.wear import Wear, wear_in
 
 Faults = Mapping[str, object] | Sequence[str] | str | None
 # A value is no fault if it is at least this likely at the start.
@@ -48,11 +49,15 @@ def usual_values(start: Belief) -> dict[str, str]:
 
 
 def faults_meant(start: Belief, faults: Faults) -> list[tuple[str, tuple[str, ...]]]:
-    """(variable, values) for each fault. By default, each value that is not usual is a fault of its own."""
+    """(variable, values) for each fault. By default, each value of a condition that is not usual is one."""
     model = start.batch.model
     if faults is None:
-        names = (state.name for state in model.hidden or model.states)
-        return [(name, (value,)) for name in names for value, chance in start[name].items() if chance < USUAL]
+        wears = {state.name: wear for wear in wear_in(model) for state in wear.states}
+        return [
+            (state.name, (value,))
+            for state in model.hidden or model.states
+            for value in _faulty_values(model, state, start[state.name], wears.get(state.name))
+        ]
     pairs = stated_pairs(faults, "a fault")
     found = [
         (state.name, _values(state, values)) for pattern, values in pairs for state in states_matching(model, pattern)
@@ -60,6 +65,29 @@ def faults_meant(start: Belief, faults: Faults) -> list[tuple[str, tuple[str, ..
     if not found:
         raise DDNError("name at least one fault, or leave the faults out for the default")
     return list(dict.fromkeys(found))
+
+
+def _faulty_values(model: Model, state: State, start: Mapping[str, float], wear: Wear | None) -> list[str]:
+    chances = np.array([start[value] for value in state.values])
+    if wear and wear.stages and chances.max() < USUAL:
+        return wear.values(wear.stages[0])
+    if not wear and _is_steered(model, state, chances):
+        return []
+    return [value for value, chance in zip(state.values, chances, strict=True) if chance < USUAL]
+
+
+def _is_steered(model: Model, state: State, chances: Floats) -> bool:
+    """Whether it is a place rather than a condition. Decisions move it, and it starts anywhere alike; or they have no
+    default, and it starts in any of several places alike, or every option can take it back as only a repair would."""
+    table, possible, home = state.transition, chances[chances > 0], chances.argmax()
+    deciding = {axis: size for axis, size in zip(table.axes, table.shape, strict=True) if axis in model.defaults}
+    if not deciding or state.name not in table.parents:
+        return False
+    is_even = len(possible) > 1 and np.allclose(possible, possible[0])
+    if any(model.defaults[axis] is not None for axis in deciding):
+        return is_even and len(possible) == state.size
+    returns = (table.positions(state.name) != home) & (table.outcomes == home)
+    return is_even or all(len(np.unique(table.positions(axis)[returns])) == size for axis, size in deciding.items())
 
 
 def _values(state: State, stated: object) -> tuple[str, ...]:

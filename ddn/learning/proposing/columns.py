@@ -24,6 +24,7 @@ _MOST_VALUES, _MOST_LEVELS, _FEWEST_ROWS = 20, 5, 10
 _TIMES = re.compile(r"(step|time ?(stamp)?|date ?(time)?|age|cycle|hour|day|week|month|year)s?|.* (date|time ?stamp)")
 _IDENTIFIERS = re.compile(r"(.* )?(id|serial)|index")
 _DATE = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b|\d\d?:\d\d"
+MARKS = "one value, now and then"
 _IDLE = ("none", "no", "false", "0", "nothing")
 
 
@@ -118,7 +119,7 @@ class Cells:
     def why_useless(self, name: str, is_asked_for: bool) -> str | None:
         cells, count = self.table[name].dropna(), len(self.values(name))
         if count < 2:
-            return "constant" if count else "empty"
+            return "empty" if not count else "constant" if len(cells) > len(self.table) / 2 else MARKS
         if folded(name) in (UNIT, STEP) or name.startswith(("next.", "utility.", "final.")):
             return "an identifier" if folded(name) == UNIT else "a time" if folded(name) == STEP else "a reserved name"
         is_text = self.numbers(name) is None
@@ -139,8 +140,26 @@ class Cells:
             return "constant within each unit"
         return "too few readings" if len(cells) < 3 else None
 
+    def _is_shared_date(self, name: str) -> bool:
+        cells = self.table[name].dropna()
+        return bool(1 < cells.nunique() < 0.7 * len(cells) and cells[:_FEWEST_ROWS].str.match(_DATE).all())
+
+    def _may_name_units(self, name: str) -> bool:
+        """Not the hour or the shift, which also tell one day's rows apart."""
+        is_time = _TIMES.fullmatch(folded(name)) or folded(name) == "shift"
+        return not (is_time or self.table[name].dropna()[:_FEWEST_ROWS].str.match(_DATE).all())
+
     def refuse_unnamed_units(self) -> None:
         """Several units taken for one would give a confident, wrong model."""
+        for time in [] if self.unit else filter(self._is_shared_date, self.table):
+            for name in (name for name in self.table if self._may_name_units(name)):
+                pairs = pandas.DataFrame({"log": self.units, "time": self.table[time], "name": self.table[name]})
+                is_few = pairs.name.nunique() <= 2 * pairs.groupby(["log", "time"]).size().max()
+                if is_few and pairs.name.notna().all() and not pairs.duplicated().any():
+                    raise DDNError(
+                        f"each {time} has a row for each {name}, so there seem to be several units; "
+                        f"use --unit-column {name} (in Python, unit_column={name!r})"
+                    )
         for counter in filter(self.is_counter, [] if self.unit else list(self.table)):
             numbers = pandas.Series(self.numbers(counter))
             restarts = (numbers.diff() < 0) & ~pandas.Series(self.units).diff().ne(0)

@@ -22,7 +22,7 @@ from ddn.inference.engine import Progress, silent
 from ddn.inference.log import Log
 from ddn.learning.fit import Fit
 from ddn.learning.fitting import learn
-from ddn.learning.proposing.columns import Cells, Roles, as_sources, roles_in
+from ddn.learning.proposing.columns import MARKS, Cells, Roles, as_sources, roles_in
 from ddn.learning.proposing.start import FAILED, REPLACE, Shape, Start, outline
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.records import Records
@@ -229,6 +229,8 @@ def _warnings(best: _Candidate, counts: list[int], order: str | None) -> list[st
         found.append("The log shows no stages of wear: one stage explains it as well as several.")
     elif counts and start.shape.stages == counts[-1]:
         found.append(f"No more than {counts[-1]} stages were tried. If wear is gradual, ask for more.")
+    for name in [name for name, why in roles.left_out.items() if why == MARKS and not roles.decision][:1]:
+        found.append(f"If {name} marks the jobs done, name it with --decision; otherwise repairs pass for wear.")
     if start.recoveries:
         responds = roles.decision and order != READINGS_FIRST
         found.append(
