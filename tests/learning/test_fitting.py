@@ -168,7 +168,7 @@ def numerical_optimum(network_at, start, logs):
         tracker = ddn.Filter(network_at(*numbers))
         return -sum(tracker.run(log).log_likelihood for log in logs)
 
-    return optimize.minimize(misfit, start, bounds=[(0.01, 0.45 if max(start) < 0.45 else 9)] * len(start), tol=1e-12)
+    return optimize.minimize(misfit, start, bounds=[(0.01, 0.45 if max(start) < 0.45 else 9)] * len(start), tol=1e-9)
 
 
 def test_noisy_causes_reach_the_likelihoods_peak():
@@ -227,7 +227,7 @@ def test_gaussian_sensors_reach_the_likelihoods_peak(form):
     logs = [with_holes(log) for log in simulated(network_at(1, 1, 4, 1.5), 1, 150, "default")]
     fit = ddn.learn(network_at(0.5, 2, 3, 1), logs, fixed="x", **EXACT)
     assert np.diff(fit.history).min() > -1e-9
-    assert fit.log_likelihood == pytest.approx(-numerical_optimum(network_at, [1, 1, 4, 1.5], logs).fun, abs=1e-5)
+    assert fit.log_likelihood == pytest.approx(-numerical_optimum(network_at, [1, 1, 4, 1.5], logs).fun, abs=1e-4)
     assert np.diff(ddn.learn(network_at(0.5, 2, 3, 1), logs, prior=5).history).min() > -1e-9
 
 

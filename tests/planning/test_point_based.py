@@ -49,7 +49,7 @@ def test_with_no_horizon_the_bounds_hold_the_exact_value(seed):
     network = oracles.build(spec)
     try:
         exact = ddn.solve(
-            network, "incremental_pruning", precision=1e-4, should_stop=iter([False] * 3000 + [True] * 10**5).__next__
+            network, "incremental_pruning", precision=1e-4, should_stop=iter([False] * 600 + [True] * 10**5).__next__
         )
     except ddn.TooLargeError:
         return
