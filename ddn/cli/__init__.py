@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -82,3 +84,6 @@ def main() -> None:
       ddn decide pump pump_log.csv     advice, from a bundled example
       ddn networks pump > mine.yaml    a model to edit
     """
+    # The libraries hold so many objects that collecting them, often and again at exit, took a seventh of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

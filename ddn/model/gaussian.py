@@ -55,7 +55,7 @@ def log_densities(means: Floats, covariances: Floats, numbers: Floats) -> Floats
     """(rows, regimes), for (rows, columns) numbers. NaN cells are marginalised, so a row of them gives 0."""
     blank = np.isnan(numbers)
     if not blank.any():
-        return np.ascontiguousarray(_Normals(means, covariances)(numbers))
+        return np.ascontiguousarray(_Normals(means, covariances)(numbers, by_row=True))
     logs = np.zeros((len(numbers), len(means)))
     if blank.all():
         return logs
@@ -84,11 +84,13 @@ class _Normals:
         self._peaks = -np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1) - columns / 2 * math.log(2 * math.pi)
         self._roots, self._centre = roots, means.sum(axis=0) / regimes
 
-    def __call__(self, numbers: Floats) -> Floats:
-        """(rows, regimes). With few regimes the rows lie together in memory, so that numpy's loops are long."""
+    def __call__(self, numbers: Floats, by_row: bool = False) -> Floats:
+        """(rows, regimes). With few regimes the rows lie together in memory, so that numpy's loops are long.
+        A caller that will lay them out `by_row` is spared that, where a matrix product can do it."""
         regimes, columns = self._means.shape
-        logs = np.empty((len(numbers), regimes), order="F" if regimes <= _FEW_REGIMES else "C")
-        weights = self._polynomial if logs.size * columns > _FEW_CELLS else None
+        weights = self._polynomial if len(numbers) * regimes * columns > _FEW_CELLS else None
+        by_regime = regimes <= _FEW_REGIMES and not (by_row and weights is not None)
+        logs = np.empty((len(numbers), regimes), order="F" if by_regime else "C")
         length = max(_CACHED_CELLS // (self._means.size if weights is None else len(weights)), 64)
         for first in range(0, len(numbers), length):
             points, out = np.ascontiguousarray(numbers[first : first + length].T), logs[first : first + length]
@@ -96,7 +98,7 @@ class _Normals:
                 gaps = points - self._means[:, :, None]
                 gaps = gaps * self._whiteners if columns == 1 else self._whiteners @ gaps
                 np.subtract(self._peaks[:, None], np.einsum("kcr,kcr->kr", gaps, gaps), out=out.T)
-            elif regimes <= _FEW_REGIMES:
+            elif by_regime:
                 np.matmul(weights.T, self._terms(points), out=out.T)
             else:
                 np.matmul(self._terms(points).T, weights, out=out)

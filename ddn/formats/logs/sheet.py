@@ -17,6 +17,7 @@ from ddn.model.variables import NO_READING
 
 BLANKS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", NO_READING])
 NINES = str.maketrans("012345678", "9" * 9)  # leaves the shape of a date or a number
+_SPACING = re.compile(r"[\s_]+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A comma before exactly three digits may be a thousands mark, so it is not guessed at.
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*|,([0-9]{1,2}|[0-9]{4,}))?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
@@ -73,7 +74,7 @@ def folded(text: str) -> str:
     """What is left of a name or value once its letter case and spacing are set aside."""
     text = text.strip()
     marked = text[:1] == "'" and text[1:].startswith(_FORMULA_STARTS)
-    return re.sub(r"[\s_]+", " ", text[marked:]).casefold()
+    return _SPACING.sub(" ", text[marked:]).casefold()
 
 
 def number_in(text: str) -> float | None:
