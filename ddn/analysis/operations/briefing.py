@@ -20,8 +20,7 @@ from ddn.inference.filtered import FilteredLog
 from ddn.inference.log import Log
 from ddn.model.factored import Compilable, Model
 from ddn.planning.choosing import PolicyLike, planner_for
-from ddn.planning.rules import EVIDENT
-from ddn.planning.wear import wear_in
+from ddn.planning.decomposition.planner import DecompositionPlanner
 
 T = TypeVar("T")
 
@@ -72,30 +71,26 @@ def brief(
 
     def forecasted() -> Forecast:
         follow = None if default_action(model) is not None else planner or "lookahead"
-        watched = _likely_event(model, belief) if event is None else event
-        return forecast(model, watched, belief, policy=follow, predict=(), episodes=episodes, seed=seed)
+        return forecast(model, event, belief, policy=follow, predict=(), episodes=episodes, seed=seed)
 
-    entrants = {name: name for name in STANDARD} | ({} if planner is None else {STANDARD[0]: planner})
+    entrants: dict[str, PolicyLike] = {name: name for name in STANDARD}
+    if planner:
+        entrants[STANDARD[0]] = planner
+
+    def explained() -> Explanation:
+        adviser = planner or planner_for(model, None)
+        if isinstance(adviser, DecompositionPlanner):  # the comparison would work out the very same plans
+            entrants[STANDARD[0]] = adviser
+        return explain(model, belief, policy=adviser, episodes=episodes, seed=seed)
+
     start = None if log is None else belief
     return Briefing(
         model,
         belief,
         filtered,
         Suspects(tracker.start()).at(belief, _MOST_FAULTS),
-        section("advice", lambda: explain(model, belief, policy=planner, episodes=episodes, seed=seed)),
+        section("advice", explained),
         section("forecast", forecasted),
         section("comparison", lambda: compare(model, entrants, start, episodes=episodes, seed=seed)),
         left_out,
     )
-
-
-def _likely_event(model: Model, belief: Belief) -> EventLike:
-    """The failure that a comparison counts. If some copies have probably failed, that of the most worn of the rest."""
-    for wear in wear_in(model):
-        chances = {state.name: belief.batch.marginal(state.name)[0] for state in wear.states}
-        working = [name for name in chances if chances[name] @ wear.failed < EVIDENT]
-        if 0 < len(working) < len(chances):
-            worst = max(working, key=lambda name: sum(chances[name] @ stage for stage in wear.stages))
-            return {worst: wear.values(wear.failed)}
-        return wear.failure
-    raise DDNError("nothing in this model fails for good when left alone; name an event to forecast (--event)")
