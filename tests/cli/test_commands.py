@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import ddn
 from ddn.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -154,3 +155,15 @@ def test_bad_input_gets_one_message_and_writes_nothing(line, message):
     assert message in result.stderr
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)
     assert sorted(path.name for path in Path().iterdir()) == ["bad.yaml", "impossible.csv"]
+
+
+def test_filter_prints_awkward_text_as_it_is(tmp_path):
+    network = ddn.DynamicDecisionNetwork()
+    network.add_state("wear", ["5%", '%s"'], initial=[0.25, 0.75], next={"given": ["wear"], "table": [[1, 0], [0, 1]]})
+    network.add_sensor("noise", ["low", "high"], reading=[0.5, 0.5])
+    ddn.save(network, tmp_path / "model.yaml")
+    (tmp_path / "log.csv").write_text("unit,note %d,noise\n1%,泵 %r,low\n1%,a,high\n", encoding="utf-8")
+    line = f"filter {tmp_path / 'model.yaml'} {tmp_path / 'log.csv'}"
+    step = {"unit": "1%", "step": 1, "belief": {"wear": {"5%": 0.25, '%s"': 0.75}}, "labels": {"note %d": "泵 %r"}}
+    assert json.loads(invoke(f"{line} --json").stdout)["steps"][0] == step
+    assert invoke(line).stdout.splitlines()[3:5] == ["   1  泵 %r    0.250 0.750", "   2  a        0.250 0.750"]
