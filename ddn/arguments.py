@@ -31,6 +31,7 @@ def made_public(member: Any) -> Any:
 def _accepting(function: Callable[..., Any]) -> Callable[..., Any]:
     parameters = inspect.signature(function).parameters
     in_order = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    is_only_a_path = "path" in parameters and "DataFrame" not in str(parameters["path"].annotation)
 
     @functools.wraps(function)
     def public(*positional: Any, **named: Any) -> Any:
@@ -38,7 +39,7 @@ def _accepting(function: Callable[..., Any]) -> Callable[..., Any]:
         if len(given) < len(positional) or not given.keys().isdisjoint(named):
             return function(*positional, **named)  # for Python to refuse
         given |= named
-        if not _is_source(given.get("path", "")):
+        if is_only_a_path and not isinstance(given.get("path", ""), str | os.PathLike):
             raise _refusal("path", "a file's path", given["path"])
         if "network" in given:
             given["network"] = _network(given["network"])

@@ -39,7 +39,7 @@ def test_what_is_no_network_is_refused(name):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: ddn.diagnose(LOG, model), "looks like a log; give the model first"),
+        (lambda model: ddn.read_log(LOG, model), "looks like a log; give the model first"),
         (lambda model: ddn.save("out.yaml", model), "`path` is a file's path"),
         (ddn.load, "`model` is a file's path"),
         (ddn.solve_mdp, "MDP"),
