@@ -16,7 +16,7 @@ from ddn.formats.logs.columns import UNIT
 from ddn.formats.logs.sheet import folded, number_in
 from ddn.formats.logs.sources import Source, read_table
 from ddn.inference.log import LARGEST_NUMBER
-from ddn.model.variables import ENDING, STEP
+from ddn.model.variables import ENDING, NOT_ENDED, STEP
 from ddn.simulation.results import TRUE_STATE
 from ddn.wording import counted
 
@@ -24,6 +24,7 @@ _MOST_VALUES, _MOST_LEVELS, _FEWEST_ROWS = 20, 5, 10
 _TIMES = re.compile(r"(step|time ?(stamp)?|date ?(time)?|age|cycle|hour|day|week|month|year)s?|.* (date|time ?stamp)")
 _IDENTIFIERS = re.compile(r"(.* )?(id|serial)|index")
 _DATE = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b|\d\d?:\d\d"
+FAILED = "failed"
 MARKS = "one value, now and then"
 _IDLE = ("none", "no", "false", "0", "nothing")
 
@@ -192,6 +193,8 @@ def roles_in(
         if time is not None and name == log.heading(time):
             roles.left_out[name] = "a time"
         elif ends_in_failure and folded(name) == ENDING:
+            for other in (each for each in log.values(name) if folded(each) not in (NOT_ENDED, FAILED)):
+                raise DDNError(f"the column {name} already says how units end; give the failure as {name}={other}")
             roles.left_out[name] = "a reserved name"
         elif asked is not None and name not in asked:
             roles.left_out[name] = "not asked for"

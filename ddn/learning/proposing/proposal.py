@@ -22,8 +22,8 @@ from ddn.inference.engine import Progress, silent
 from ddn.inference.log import Log
 from ddn.learning.fit import Fit
 from ddn.learning.fitting import learn
-from ddn.learning.proposing.columns import MARKS, Cells, Roles, as_sources, roles_in
-from ddn.learning.proposing.start import FAILED, REPLACE, Shape, Start, outline
+from ddn.learning.proposing.columns import FAILED, MARKS, Cells, Roles, as_sources, roles_in
+from ddn.learning.proposing.start import REPLACE, Shape, Start, outline
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.records import Records
 from ddn.wording import counted

@@ -10,10 +10,10 @@ import pandas
 from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.belief import BLANK
 from ddn.inference.log import Log, joined
-from ddn.learning.proposing.columns import Roles
+from ddn.learning.proposing.columns import FAILED, Roles
 from ddn.network.network import DynamicDecisionNetwork
 
-FAILED, REPLACE = "failed", "replace"
+REPLACE = "replace"
 _SUDDEN = 0.01  # the share of a stage's exits that skip all the later stages, to begin with
 
 
