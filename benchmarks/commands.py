@@ -120,6 +120,13 @@ def forked(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def cost_of(words, cold):
+    """A run that had to fill numba's usual cache is taken again."""
+    began, cost = time.time(), forked(measured, words, cold)
+    compiled = any(each.stat().st_mtime > began for each in Path(ddn.__file__).parent.rglob("*.nbc"))
+    return forked(measured, words, cold) if compiled else cost
+
+
 def main(words):
     cold, picked = "--cold" in words, [word for word in words if word != "--cold"]
     ddn.simulate(ddn.load("pump"), "default", steps=1)
@@ -133,10 +140,11 @@ def main(words):
                 arguments = line.format(size).split()
                 for name in (each for each in arguments if f"-{size}" in each and not Path(each).exists()):
                     forked(input_file, name)
-                costs.append(forked(measured, arguments, cold))
+                costs.append(cost_of(arguments, cold))
             cells = [cell for seconds, memory in costs for cell in (f"{seconds:.2f}", f"{memory:.0f}")]
             growth = [f"{large / small:.1f}x" for small, large in zip(*costs, strict=True)]
             print_row(f"`{line.format('N')}`", noun, f"{usual:,}", *cells, *growth)
+    print("\nLoading numba, which small jobs do without, is counted, and is most of the memory that a command adds.")
 
 
 if __name__ == "__main__":
