@@ -65,7 +65,7 @@ COMMANDS = {
     "compare": "compare log.csv --policies random,myopic,default --steps 2 --episodes 2",
     "report": "report log.csv {policy} --episodes 2 -o out.html",
     "draw": "draw log.csv -o out.dot",
-    "draw --kind plan": "draw log.csv --kind plan {policy} --depth 1 -o out.dot",
+    "draw --kind plan": "draw log.csv --kind plan {policy} -o out.dot",
     **{f"convert {suffix}": f"convert out{suffix}" for suffix in (".json", ".pomdp", ".mdp", ".pomdpx", ".bif")},
 }
 SLOW = {

@@ -20,22 +20,27 @@ _ADVISED = {"color": style.ACCENT, "penwidth": "1.6"}
 _PASSED_OVER = {"color": style.MUTED}
 
 
-def draw_plan(advice: Advice, depth: int = 2, width: int = 6) -> Diagram:
+def draw_plan(advice: Advice, depth: int | None = None, width: int = 6) -> Diagram:
     """The alternatives with their values, and the advised one opened into its readings and the decisions after them.
 
-    `depth` counts decisions, the present one included. A node shows its `width` best actions or likeliest
-    readings, and sums up the rest. Each value is discounted from its own step.
+    `depth` counts decisions, the present one included: by default 2, or 1 if the readings are too many to list. A node
+    shows its `width` best actions or likeliest readings, and sums up the rest. Values are discounted from their step.
     """
-    for name, number in (("depth", depth), ("width", width)):
+    for name, number in (("depth", 2 if depth is None else depth), ("width", width)):
         if not isinstance(number, int) or number < 1:
             raise DDNError(f"the {name} of a tree is a whole number from 1, not {number!r}")
-    plan = advice.plan(depth, width)
+    notes = [f"{'Exact' if advice.exact else 'Approximate'} values, by {without_caveat(advice.method)}."]
+    try:
+        plan = advice.plan(depth or 2, width)
+    except TooLargeError:
+        if depth:
+            raise
+        plan = advice.plan(1, width)
+        notes.append("The readings to come are too many to list.")
     if _size(plan) + len(advice.alternatives[:width]) > MOST_NODES:
         raise TooLargeError(f"a tree is drawn with at most {MOST_NODES} nodes; lower its depth or width")
-    method = without_caveat(advice.method)
-    note = caption([f"{'Exact' if advice.exact else 'Approximate'} values, by {method}."])
     graph = styled_graph(
-        "plan", rankdir="LR", nodesep="0.12", ranksep="0.12", ordering="out", splines="line", label=note
+        "plan", rankdir="LR", nodesep="0.12", ranksep="0.12", ordering="out", splines="line", label=caption(notes)
     )
     graph.node_attr.update(shape="box", margin="0.08,0.03", height="0.3")
     graph.edge_attr.update(arrowhead="none", tailport="e", headport="w")
