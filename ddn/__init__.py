@@ -5,12 +5,4 @@ The public names are listed in __init__.pyi. Each is imported on first use, so t
 
 import lazy_loader
 
-_imported, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-
-
-def __getattr__(name: str) -> object:
-    member = _imported(name)
-    from ddn.arguments import made_public
-
-    public = globals()[name] = made_public(member)
-    return public
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

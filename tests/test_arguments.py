@@ -1,9 +1,7 @@
-"""Every public function takes a path for a network or a log, and refuses a wrong type in words."""
+"""A path where a network or a log belongs is refused in words that say how to load it."""
 
 import inspect
-import pickle
 
-import pandas as pd
 import pytest
 
 import ddn
@@ -13,46 +11,34 @@ TAKE_A_NETWORK = [
     name
     for name in ddn.__all__
     if callable(member := getattr(ddn, name))
-    and not name.endswith(("Error", "Warning"))
+    and not name.endswith(("Error", "Warning", "environment"))  # Gymnasium makes that one from a name
     and "network" in inspect.signature(member).parameters
 ]
 
 
-def test_a_path_or_a_frame_gives_what_the_loaded_thing_does():
-    pump = ddn.load("pump")
-    expected = ddn.Filter(pump).run(ddn.read_log(pump, LOG)).log_likelihood
-    agent = ddn.Agent(ddn.bundled_networks()["pump"])
-    assert isinstance(agent, ddn.Agent)
-    assert agent.follow(LOG).log_likelihood == expected
-    assert ddn.Filter(network="pump").run(log=pd.read_csv(LOG)).log_likelihood == expected
-    assert ddn.diagnose("pump", str(LOG)).smoothed.log_likelihood == pytest.approx(expected)
-    assert ddn.learn("pump", pd.read_csv(LOG), iterations=0).start_log_likelihood == pytest.approx(expected)
-    assert ddn.Log.from_rows("pump", [{"drip": "wet"}]).read(0) == {"drip": "wet"}
-
-
 @pytest.mark.parametrize("name", TAKE_A_NETWORK)
-def test_what_is_no_network_is_refused(name):
-    with pytest.raises(ddn.DDNError, match=r"`network` is a network, .* but this is a dict"):
-        getattr(ddn, name)(network={})
+def test_a_name_in_place_of_a_network_is_refused(name):
+    others = {"path": "out.yaml", "log": None, "logs": [], "horizon": 1, "event": "a=b", "goal": "a=b"}
+    function = getattr(ddn, name)
+    parameters = inspect.signature(function).parameters.values()
+    required = [each.name for each in parameters if each.default is each.empty and each.kind is not each.VAR_KEYWORD]
+    with pytest.raises(ddn.DDNError, match=r"ddn\.load"):
+        function(**{each: others.get(each) for each in required} | {"network": "pump"})
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: ddn.read_log(LOG, model), "looks like a log; give the model first"),
-        (lambda model: ddn.save("out.yaml", model), "`path` is a file's path"),
+        (lambda model: ddn.diagnose(model, LOG), "read_log"),
+        (lambda model: ddn.Agent(model).follow(LOG), "read_log"),
+        (lambda model: ddn.save("out.yaml", model), "ddn.load"),
         (ddn.load, "`model` is a file's path"),
         (ddn.solve_mdp, "MDP"),
-        (lambda model: ddn.network_from_tabular(None), "MDP"),
     ],
 )
 def test_other_slips_are_refused(call, message):
     with pytest.raises(ddn.DDNError, match=message):
         call(ddn.load("tiger"))
-
-
-def test_public_functions_can_be_sent_to_other_processes():
-    assert pickle.loads(pickle.dumps(ddn.simulate)) is ddn.simulate
 
 
 def test_the_discount_and_horizon_read_as_numbers_and_are_saved_as_stated(tmp_path):

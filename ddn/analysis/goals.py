@@ -7,7 +7,7 @@ from ddn.arrays import Bools, Ints
 from ddn.errors import DDNError
 from ddn.inference.sets.belief import SetBelief
 from ddn.inference.sets.filter import even_belief
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.model.supports import supports_of
 from ddn.planning.choosing import check_decisions
 from ddn.planning.sure_plans.plan import SurePlan
@@ -34,7 +34,7 @@ def sure_plan(
 
     Raises NoPlanError if there is none, and TooLargeError if the search cannot tell within `limit` outcomes.
     """
-    model = network.compile()
+    model = model_of(network)
     check_decisions(model, needs_costs=False)
     if not (isinstance(limit, int) and limit >= 1):
         raise DDNError(f"the search's limit is a whole number of at least 1, not {limit!r}")

@@ -21,7 +21,7 @@ from ddn.inference.readings import PossibleReadings
 from ddn.inference.refusals import check_own, check_row, first_refused, refuse_impossible
 from ddn.inference.rough_hindsight import RoughHindsight
 from ddn.inference.stepper import Stepper
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.parallel import spread
 
 __all__ = ["Action", "Filter", "FilteredLog", "Readings"]
@@ -52,7 +52,7 @@ class Filter:
         cluster_cells: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.model = network.compile()
+        self.model = model_of(network)
         self._engine = engine_for(self.model, Choice(method, particles, cluster_cells, seed))
         self._sizes = (  # a reading may also be BLANK
             np.array([each.size for each in self.model.decisions], np.uint32),

@@ -9,7 +9,7 @@ import numpy as np
 from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, EvidenceError, listed, located, unknown
 from ddn.inference.belief import BLANK
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.variables import NO_READING, STEP, Variable, as_number, bin_of
 from ddn.wording import counted
 
@@ -41,7 +41,7 @@ class Log:
     def from_rows(cls, network: Compilable, rows: Iterable[Mapping[str, Any]]) -> "Log":
         """From a data frame, or one dict a step, of decisions and readings by name. A first row with
         `step: "start"` holds readings from before the first decision."""
-        model = network.compile()
+        model = model_of(network)
         decisions = {decision.name for decision in model.decisions}
         logs = []
         for number, row in enumerate(rows.to_dict("records") if hasattr(rows, "to_dict") else rows):

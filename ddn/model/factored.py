@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ddn.arrays import Bools, Ints, without_rounding_noise
-from ddn.errors import EvidenceError, unknown
+from ddn.errors import DDNError, EvidenceError, unknown
 from ddn.model.algebra import sizes_of
 from ddn.model.gaussian import Gaussian
 from ddn.model.table import Assignment, Table
@@ -329,3 +329,10 @@ class Compilable(Protocol):
     """A network, or a model that is already compiled."""
 
     def compile(self) -> Model: ...
+
+
+def model_of(network: Compilable) -> Model:
+    """For what a user hands in, which is often a file's name."""
+    if not hasattr(network, "compile"):
+        raise DDNError(f"give a network, such as `ddn.load(path)` returns, not a {type(network).__name__}")
+    return network.compile()

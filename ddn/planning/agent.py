@@ -4,7 +4,7 @@ from ddn.errors import DDNError
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Action, Filter, FilteredLog, Readings
 from ddn.inference.log import Log
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.planning.advice import Advice
 from ddn.planning.choosing import check_decisions, default_planner, same_model
 from ddn.planning.lookahead import HorizonPlanner
@@ -22,7 +22,7 @@ class Agent:
     def __init__(
         self, network: Compilable, policy: Solution | Planner | None = None, *, time: float | None = None
     ) -> None:
-        self.model = network.compile()
+        self.model = model_of(network)
         self.filter = Filter(self.model)
         self.belief: Belief = self.filter.start()
         self.log_likelihood = 0.0

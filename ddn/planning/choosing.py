@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from ddn.checks import check_seconds
 from ddn.errors import DDNError, unknown
 from ddn.inference.belief import Belief
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.flatten import flatten_to_mdp
 from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
 from ddn.planning.mdp.solve import solve_mdp
@@ -109,7 +109,7 @@ def simulate(
     With `belief`, episodes start at its step, and `steps` and discounting count from there. `first_action` is
     taken in place of the policy's first choice. `watch` makes a Watcher, which sees every step of every episode.
     """
-    model = network.compile()
+    model = model_of(network)
     chosen = policy_for(model, policy)
     if steps is None and (end := getattr(chosen, "end", None)) and end > (first := belief.step if belief else 0):
         steps = end - first  # a policy solved for a shorter horizon than the model's

@@ -10,7 +10,7 @@ from ddn.arrays import Floats, Ints
 from ddn.checks import check_seconds
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief, Beliefs
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.planning.advice import Advice
 from ddn.planning.binned import on_bins, rests_on_bins
@@ -39,7 +39,7 @@ class HorizonPlanner:
     def __init__(self, network: Compilable, horizon: int) -> None:
         if not isinstance(horizon, int | np.integer) or horizon < 1:
             raise DDNError(f"the horizon is a whole number of decisions from 1, not {horizon!r}")
-        self.model, self.horizon = network.compile(), int(horizon)
+        self.model, self.horizon = model_of(network), int(horizon)
         self.method = on_bins(f"lookahead over {counted(horizon, 'decision')}", self.model, self.horizon)
         self._latest: tuple[object, _ActionValues] | None = None
 
@@ -111,7 +111,7 @@ class SearchPlanner(VectorPlanner):
 
     def __init__(self, network: Compilable, time: float | None = None) -> None:
         check_seconds(time)
-        model = network.compile()
+        model = model_of(network)
         super().__init__(model, BeliefSpace(flatten_to_pomdp(model)))
         self.time, self.method = time, on_bins("point-based search", model)
         if time:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.errors import DDNError, unknown
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.horizons import earlier
 from ddn.planning.binned import on_bins, rests_on_bins
@@ -90,7 +90,7 @@ def solve(
     With no `time`, a search stops after a fixed amount of `work` (in about seconds), so that its answer repeats.
     `horizon` plans for that many decisions and nothing after. `progress` is given (seconds, lower, upper).
     """
-    model = network.compile()
+    model = model_of(network)
     if method not in METHODS:
         raise DDNError(unknown("method", method, METHODS))
     for name, number in (("time", time), ("work", work), ("precision", precision), ("horizon", horizon)):

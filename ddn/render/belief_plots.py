@@ -10,7 +10,7 @@ from matplotlib.tri import Triangulation
 from ddn.arrays import Floats, Ints
 from ddn.errors import TooLargeError
 from ddn.inference.belief import Belief
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.planning.probing import Pictured, Simplex, linear_pieces
 from ddn.render import style
 from ddn.render.labels import assignment_lines, plain
@@ -28,7 +28,7 @@ def draw_values(network: Compilable, policy: Pictured = None, *, belief: Belief 
 
     `belief` is marked, and sets the step and the observed variables. The default policy is the exact one.
     """
-    simplex = Simplex.of(network.compile(), 2, policy, belief)
+    simplex = Simplex.of(model_of(network), 2, policy, belief)
     chances = np.linspace(0, 1, _LINE_SAMPLES)
     actions, values = simplex.decide(np.column_stack([1 - chances, chances]))
     colours, plot = _colours(actions), Plot()
@@ -58,7 +58,7 @@ def draw_regions(network: Compilable, policy: Pictured = None, *, belief: Belief
 
     `belief` is marked, and sets the step and the observed variables. The default policy is the exact one.
     """
-    simplex = Simplex.of(network.compile(), 3, policy, belief)
+    simplex = Simplex.of(model_of(network), 3, policy, belief)
     low, high = np.triu_indices(_SIDE_SAMPLES + 1)
     beliefs = np.column_stack([low, high - low, _SIDE_SAMPLES - high]) / _SIDE_SAMPLES
     actions = simplex.decide(beliefs)[0]

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 
 from ddn.arrays import Floats
 from ddn.inference.belief import Belief
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.model.grid import Grid
 from ddn.planning.probing import Pictured, Probe, ending_names
 from ddn.render import style
@@ -28,7 +28,7 @@ def draw_grid(network: Compilable, policy: Pictured = None, *, belief: Belief | 
 
     An action that moves one way is an arrow, and any other is named. `belief` sets the step.
     """
-    model = network.compile()
+    model = model_of(network)
     grid = Grid.of(model)
     probe = Probe(model, policy, belief)
     actions, values = probe.by_state()

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import graphviz
 
 from ddn.errors import DDNError, TooLargeError, unknown
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.variables import Variable
 from ddn.render import style
 from ddn.render.diagram import POINTS_PER_INCH, Diagram, label_sizes, styled_graph
@@ -79,7 +79,7 @@ def draw(
     `belief` maps state variables to their values' probabilities, which are drawn as bars in the first slice;
     that slice then stands for the present and not for the start. On a plate, the bars are the copies' mean.
     """
-    model = network.compile()
+    model = model_of(network)
     count = 1 if steps is None else _checked_steps(model, steps)
     from_start = steps is not None and belief is None
     to_horizon = count == model.horizon

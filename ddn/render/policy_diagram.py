@@ -7,7 +7,7 @@ import networkx as nx
 
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief, likeliest
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.planning.policy_graph import Arc, Node, policy_graph
 from ddn.planning.probing import Pictured, Probe
 from ddn.render import style
@@ -27,7 +27,7 @@ def draw_policy(
     Beliefs from which the policy acts alike share a node. Only the likeliest `nodes` are drawn, by default as many
     as a page holds; readings that lead elsewhere end in a stub, and the picture says that it is cut short.
     """
-    model = network.compile()
+    model = model_of(network)
     if nodes is not None and not (isinstance(nodes, int) and 1 <= nodes <= MOST_NODES):
         raise DDNError(f"a policy graph has from 1 to {MOST_NODES} nodes, not {nodes!r}")
     if not model.hidden:

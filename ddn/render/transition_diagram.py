@@ -8,7 +8,7 @@ import numpy as np
 
 from ddn.errors import DDNError, TooLargeError
 from ddn.inference.belief import Belief
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.model.flatten import flatten_to_mdp
 from ddn.planning.probing import Pictured, Probe, check_belief, ending_names
 from ddn.render import style
@@ -26,7 +26,7 @@ def draw_transitions(network: Compilable, policy: Pictured = None, *, belief: Be
     With a `policy`, each state shows the action taken if that state is certain, and only its moves.
     Tables that vary with the step are drawn at the step of `belief`, or at the first.
     """
-    model = network.compile()
+    model = model_of(network)
     check_belief(model, belief)
     states, actions = model.state_space, model.action_space
     if states.size > MOST_STATES:

@@ -88,17 +88,20 @@ def test_a_forecast_picks_the_failure_and_takes_a_pattern():
 @pytest.mark.parametrize(("name", "row"), [("tiger", "action\nlisten"), ("grid", "move\neast"), ("maze", "move\neast")])
 def test_a_place_is_no_fault(name, row):
     Path("log.csv").write_text(row)
-    assert ddn.diagnose(name, "log.csv").faults == []
+    network = ddn.load(name)
+    assert ddn.diagnose(network, ddn.read_log(network, "log.csv")).faults == []
     assert "Nothing in this model looks like a fault" in invoke(f"diagnose {name} log.csv")
 
 
 def test_a_sound_value_is_no_fault_however_doubtful_the_start():
     Path("used.yaml").write_text(PLANT.format(*MEANS, initial=[0.4, 0.4, 0.2]))
-    assert {fault.values for fault in ddn.diagnose("used.yaml", "records.csv").faults} == {("worn",), ("failed",)}
+    network = ddn.load("used.yaml")
+    faults = ddn.diagnose(network, ddn.read_log(network, "records.csv")).faults
+    assert {fault.values for fault in faults} == {("worn",), ("failed",)}
 
 
 def test_independent_copies_are_filtered_apart():
-    assert ddn.Filter("works.yaml").cells == 6 * 3
+    assert ddn.Filter(ddn.load("works.yaml")).cells == 6 * 3
 
 
 def test_a_hidden_column_of_another_tools_model_needs_a_role():

@@ -19,7 +19,7 @@ from ddn.checks import check_whole_number
 from ddn.errors import DDNError, TooLargeError
 from ddn.inference.belief import MOST_BELIEF_CELLS, Belief
 from ddn.inference.filter import Filter
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.variables import Variable
 from ddn.planning.choosing import PolicyLike, policy_for
 from ddn.planning.rules import EVIDENT
@@ -129,7 +129,7 @@ def forecast(
     a `policy`, it is simulated. `steps` is how far the curves go, by default to a chance of 90% within 20 to 200
     steps; it cuts off neither the mean nor the quantiles. `predict` names the variables to predict step by step.
     """
-    model = network.compile()
+    model = model_of(network)
     check_whole_number("steps", steps, 0, MOST_STEPS)
     check_sampling(episodes, seed)
     if not all(isinstance(level, float) and 0 < level < 1 for level in quantiles):

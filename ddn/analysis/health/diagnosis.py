@@ -90,9 +90,8 @@ def diagnose(
     """
     if not (isinstance(top, int) and top >= 1):
         raise DDNError(f"`top` is a whole number of at least 1, not {top!r}")
-    if not isinstance(log, Log):
-        raise DDNError("give one unit's log, as from read_log")
     tracker = Filter(network)
+    tracker.check(log)
     meant = faults_meant(tracker.start(), faults)
     smoothed, hindsight = tracker.look_back(log, progress=lambda share: progress(share / 3))
     now = {name: smoothed.belief[name] for name in dict(meant)}

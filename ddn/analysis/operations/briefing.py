@@ -18,7 +18,7 @@ from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
 from ddn.inference.filtered import FilteredLog
 from ddn.inference.log import Log
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.planning.choosing import PolicyLike, planner_for
 from ddn.planning.decomposition.planner import DecompositionPlanner
 
@@ -49,7 +49,7 @@ def brief(
     progress: Callable[[str], None],
 ) -> Briefing:
     # A mistake in what was asked for is an error, and must not pass for a section that does not apply.
-    model = network.compile()
+    model = model_of(network)
     check_sampling(episodes, seed)
     if event is not None:
         Event.of(model, event)

@@ -15,7 +15,7 @@ from ddn.errors import DDNError, located
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Filter
 from ddn.inference.log import Log
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.planning.choosing import planner_for
 from ddn.planning.lookahead import SearchPlanner
 from ddn.planning.planner import NO_ACTION, FlatPlanner, Planner
@@ -75,7 +75,7 @@ def work_list(
 
     One planner serves every unit: `policy`, or by default the one that an Agent uses. Units do not share a crew.
     """
-    model = network.compile()
+    model = model_of(network)
     if isinstance(logs, Log):
         raise DDNError("give a list of logs, one for each unit, as from read_logs")
     planner = planner_for(model, policy)

@@ -8,7 +8,7 @@ from ddn.arrays import Floats, Ints, alike_rows, grouped
 from ddn.errors import DDNError
 from ddn.inference.belief import Belief, Beliefs
 from ddn.inference.filter import Filter
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.model.horizons import earlier
 from ddn.model.variables import differences
 from ddn.planning.advice import Advice
@@ -29,7 +29,7 @@ class Adviser:
     def __init__(
         self, network: Compilable, belief: Belief | None, policy: PolicyLike | None, horizon: int | None
     ) -> None:
-        self.model = model = network.compile()
+        self.model = model = model_of(network)
         check_decisions(model)
         if policy is not None and horizon is not None:
             raise DDNError("a policy and a horizon each choose how to decide; give only one")

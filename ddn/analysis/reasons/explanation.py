@@ -11,7 +11,7 @@ from ddn.analysis.reasons.thresholds import Threshold, thresholds
 from ddn.analysis.reasons.value_parts import REMAINDER, ActionValue, exact_parts, simulated_parts
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.inference.belief import Belief
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.planning.advice import Advice, Contingency
 from ddn.planning.choosing import PolicyLike
 from ddn.planning.planner import FlatPlanner
@@ -133,7 +133,7 @@ def explain(
     `policy`'s, and their parts come from `episodes` simulated runs. `variables` names the hidden variables to move; by
     default they are all of a small model's, and those most at stake in a large one.
     """
-    model = network.compile()
+    model = model_of(network)
     hidden = [state.name for state in model.hidden]
     names = [variables] if isinstance(variables, str) else variables
     for name in (name for name in names or () if name not in hidden):

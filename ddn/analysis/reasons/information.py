@@ -15,7 +15,7 @@ from ddn.errors import DDNError, listed, unknown
 from ddn.inference.belief import BLANK, Belief, places_in
 from ddn.inference.filter import Filter
 from ddn.inference.log import joined
-from ddn.model.factored import Compilable, Sensor
+from ddn.model.factored import Compilable, Sensor, model_of
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.model.variables import Space
 from ddn.planning.binned import on_bins, rests_on_bins
@@ -131,7 +131,7 @@ def value_of_tests(
     action that orders it would lose to the best that does not, were the sensor ignored. With `horizon`, all is exact
     for that many decisions. `sensors` defaults to all of a small model's, and to those most at stake in a large one.
     """
-    model = network.compile()
+    model = model_of(network)
     known = {sensor.name: sensor for sensor in model.sensors}
     names = [sensors] if isinstance(sensors, str) else sensors
     for name in (name for name in names or () if name not in known):

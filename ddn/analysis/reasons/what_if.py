@@ -64,7 +64,7 @@ class Flip:
 class WhatIf:
     def __init__(self, network: Blueprint, belief: Belief | None, log: Log | None, horizon: int | None) -> None:
         if not isinstance(network, Blueprint):
-            raise DDNError("a compiled model has no parameters to vary; give the network that it came from")
+            raise DDNError("give the network that `ddn.load` returns: only that has parameters to vary")
         if belief is not None and log is not None:
             raise DDNError("give a log, which is filtered again under each value, or a belief, which is not; not both")
         self.network, self.model, self._evidence, self._horizon = network, network.compile(), (belief, log), horizon

@@ -12,7 +12,7 @@ from ddn.analysis.watchers import Onsets
 from ddn.checks import check_whole_number
 from ddn.errors import DDNError, TooLargeError, located, unknown
 from ddn.inference.belief import Belief
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.variables import amount
 from ddn.parallel import spread
 from ddn.planning.choosing import NAMED_POLICIES, PolicyLike, policy_for
@@ -50,7 +50,7 @@ def compare(
     rival that does not apply to the model is left out, with the reason. `failure` is the event to count, by default
     the costliest value that the default decisions never leave. `steps` covers 99% of the discounted future.
     """
-    model = network.compile()
+    model = model_of(network)
     check_whole_number("steps", steps, 1, MOST_STEPS)
     check_sampling(episodes, seed)
     if not model.decisions:

@@ -30,7 +30,7 @@ from ddn.formats.logs.sources import Source, read_sheet
 from ddn.inference.belief import BLANK
 from ddn.inference.engine import Progress, silent
 from ddn.inference.log import START, Log
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.variables import STEP
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
@@ -73,7 +73,7 @@ def read_logs(
         raise DDNError(unknown("order of dates", date_order, DATE_ORDERS))
     if time_column is not None and step_length is None:
         raise DDNError("a time column counts only with a step length; give --step-length (step_length) too")
-    model, length = network.compile(), None if step_length is None else StepLength.of(step_length)
+    model, length = model_of(network), None if step_length is None else StepLength.of(step_length)
     wanted = [*column_names(model), *chain(*own_columns(model).values())]
     table = read_sheet(path, wanted or [STEP], sheet, progress)
     if wide := gathered(model, table, unit_column, time_column, length, date_order):

@@ -20,7 +20,7 @@ from ddn.files import PathLike, replacing
 from ddn.formats.packing import check_growth, format_suffix, within_memory
 from ddn.formats.policies.vector_files import VECTOR_SUFFIXES, read_vectors, write_vectors
 from ddn.formats.policies.vector_layout import ListedPolicy
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.planning.decomposition.outlook import Outlook
 from ddn.planning.decomposition.planner import DecompositionPlanner
@@ -70,7 +70,7 @@ def save_policy(solution: Solution, path: PathLike) -> list[str]:
 
 def load_policy(network: Compilable, path: PathLike) -> Solution:
     """The solution saved at `path`, if it was made for this very model. Another solver's file need only fit."""
-    model = network.compile()
+    model = model_of(network)
     with within_memory(path):
         return read_vectors(model, path) if format_suffix(path) in VECTOR_SUFFIXES else _read_arrays(model, path)
 

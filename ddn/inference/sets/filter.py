@@ -17,7 +17,7 @@ from ddn.inference.log import Log, one_row
 from ddn.inference.refusals import check_own, check_row
 from ddn.inference.sets.belief import SetBelief, evened
 from ddn.inference.sets.bits import BitSets
-from ddn.model.factored import Compilable, Model
+from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.supports import supports_of
 from ddn.model.variables import NO_READING
 
@@ -64,7 +64,7 @@ class SetFilter:
     """
 
     def __init__(self, network: Compilable) -> None:
-        self.model = network.compile()
+        self.model = model_of(network)
         try:
             self._filter = _EvenFilter(supports_of(self.model), "exact")
         except TooLargeError as error:

@@ -10,7 +10,7 @@ from ddn.arrays import Floats, Ints, grouped
 from ddn.checks import check_seconds
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.inference.belief import Belief, Beliefs
-from ddn.model.factored import Compilable
+from ddn.model.factored import Compilable, model_of
 from ddn.model.horizons import ALREADY_ENDED, check_step, earlier
 from ddn.model.variables import NO_READING
 from ddn.planning.advice import Advice, Alternative, Branch, Plan
@@ -55,7 +55,7 @@ class TreeSearchPlanner:
         *,
         seed: int = 0,
     ) -> None:
-        self.model = model = network.compile()
+        self.model = model = model_of(network)
         for name, number, most in (("simulations", simulations, MOST_SIMULATIONS), ("depth", depth, MOST_DEPTH)):
             if number is not None and not (isinstance(number, int | np.integer) and 1 <= number <= most):
                 raise DDNError(f"tree search's {name} must be a whole number from 1 to {most:,}, not {number!r}")
