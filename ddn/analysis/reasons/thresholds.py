@@ -16,6 +16,7 @@ _FLAT_ROUNDS = (32, 32)
 _QUICK_ROUNDS = (10, 6, 6)
 _SLOW_ROUNDS = (1, 2, 2, 2)
 _CERTAIN = 1 - 1e-12
+_CELLS_AT_ONCE = 1_000_000  # of the beliefs tried, which grow as the square of a variable's values
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,8 @@ def _first_changes(adviser: Adviser, name: str, now: Floats, goals: Floats) -> t
         width /= points
         # After the first round, the far end of the gap is already known to differ.
         tried = low[lines, None] + width * np.arange(1, points + (number == 0))
-        chances = now + tried[:, :, None] * (goals[lines, None] - now)
-        moved = MovedBeliefs.of(adviser.belief, name, np.maximum(chances, 0).reshape(-1, len(now)))
-        chosen = adviser.decide(moved)[0].reshape(*tried.shape, -1)
+        pieces = np.array_split(np.arange(len(lines)), min(1 + tried.size * len(now) // _CELLS_AT_ONCE, len(lines)))
+        chosen = np.concatenate([_chosen(adviser, name, now, goals[lines[each]], tried[each]) for each in pieces])
         differs = (chosen != advised).any(axis=2)
         changed, first = differs.any(axis=1), differs.argmax(axis=1)
         shares[lines[changed]] = tried[changed, first[changed]]
@@ -92,6 +92,13 @@ def _first_changes(adviser: Adviser, name: str, now: Floats, goals: Floats) -> t
         if not len(lines):
             break
     return shares, options
+
+
+def _chosen(adviser: Adviser, name: str, now: Floats, goals: Floats, shares: Floats) -> Ints:
+    """(goals, points, decisions): the options at (goals, points) shares of the way."""
+    chances = now + shares[:, :, None] * (goals[:, None] - now)
+    moved = MovedBeliefs.of(adviser.belief, name, np.maximum(chances, 0).reshape(-1, len(now)))
+    return adviser.decide(moved)[0].reshape(*shares.shape, -1)
 
 
 def _rounds(adviser: Adviser) -> tuple[int, ...]:
