@@ -51,7 +51,7 @@ COMMANDS = [
     ("states", 30, "solve random-{}.yaml --horizon 3"),
     ("cells", 25, "plan maze-{}.yaml --goal cell=r0c0"),
     ("pulls", 1000, "bandit 0.3 0.5 0.6 --pulls {}"),
-    ("coupled variables", 4, "draw chain-{}.yaml -o chain.svg"),
+    ("coupled variables", 3, "draw chain-{}.yaml -o chain.svg"),
     ("turbines", 200, "check wind_farm --set turbines={}"),
     ("cells", 500, "convert maze-{}.yaml maze.pomdp"),
 ]
