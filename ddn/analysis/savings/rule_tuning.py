@@ -103,7 +103,7 @@ class Tuner:
             return []
         weighty = int(np.count_nonzero(self.model.discount ** np.arange(self.steps) > _UNSCREENED))
         steps = self.steps if final else weighty
-        decisions = affordable_decisions(self.model, policies[0]) / (4 if final else 24)
+        decisions = affordable_decisions(self.model, policies[0]) / (2 if final else 16)
         episodes = int(np.clip(decisions / steps, 8, 4000))
         run = partial(_run, self.model, self.belief, steps, episodes, self.scoring_seed + 1_000_003 + final)
         return list(spread(run, policies, workers=self.workers, scheduler=self.scheduler))
