@@ -29,7 +29,7 @@ MOST_KEPT_CELLS = 200_000_000
 
 # A run is cut into about this many blocks, within the bounds below. The workers have no say in it.
 _BLOCKS = 32
-_FEWEST_EPISODES, _FEWEST_CELLS = 64, 2**18  # below these, a batch's overhead outweighs its work
+_FEWEST_EPISODES, _FEWEST_CELLS = 64, 2**16  # below these, a batch's overhead outweighs its work
 _MOST_EPISODES, _MOST_CELLS = 4096, 2**23
 _WORLD, _POLICY = range(2)
 
