@@ -51,7 +51,7 @@ def test_pieces_run_in_other_processes_and_come_back_in_order(elsewhere):
     assert os.getpid() not in {process for _, process in results}
 
 
-@pytest.mark.parametrize(("name", "policy", "episodes"), [("wind_farm", "random", 700), ("tiger", "qmdp", 9000)])
+@pytest.mark.parametrize(("name", "policy", "episodes"), [("wind_farm", "random", 2700), ("tiger", "qmdp", 9000)])
 def test_many_episodes_repeat(name, policy, episodes, elsewhere):
     network, done = load(name), []
     options = {"episodes": episodes, "steps": 4, "seed": 3, "keep": 300}
