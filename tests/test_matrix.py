@@ -98,6 +98,7 @@ REFUSALS = {
         (*EXACT, "plan", "convert .pomdp", "convert .pomdpx"),
         "at most|past the limit",
     ),
+    "too many sets of states to search": (("plan",), "met its limit"),
     "a log that has reached an ending or the horizon": ((*ADVISING, "compare"), "no decision is left"),
     "a hidden variable": (("convert .mdp",), "hides nothing"),
     "a Gaussian sensor": ((*SOLVERS_FORMATS, "convert .bif"), "Gaussian sensor"),
@@ -115,6 +116,7 @@ def what_it_has(name, model, finish):
         "a discount of 1, and rewards that never stop": name == "endless.yaml",
         "nothing to read": not model.readables,
         "too many combinations to list": name == "wind_farm",
+        "too many sets of states to search": name == "plant" and FULL,
         "a log that has reached an ending or the horizon": finish,
         "a hidden variable": model.hidden,
         "a Gaussian sensor": model.gaussians,
@@ -159,7 +161,7 @@ def test_every_command_answers_or_refuses_for_a_stated_reason(name, finish):
     blanks = {
         "event": f"{state.name}={state.values[-1]}",
         "goal": f"{state.name}={state.values[0]}",
-        "policy": "--policy policy.npz" if model.decisions and name != "endless.yaml" else "",
+        "policy": "" if has["no utilities"] or name == "endless.yaml" else "--policy policy.npz",
     }
 
     def is_run(key):
