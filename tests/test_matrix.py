@@ -69,7 +69,7 @@ COMMANDS = {
     **{f"convert {suffix}": f"convert out{suffix}" for suffix in (".json", ".pomdp", ".mdp", ".pomdpx", ".bif")},
 }
 SLOW = {
-    "report": ("drift.yaml", "road.mdp", "ending"),
+    "report": ("proposed.yaml", "road.mdp", "ending"),
     "uncertainty": ("gauges.yaml", "blind.yaml", "belt.pomdp.gz"),
     "forecast --policy": ("contract.yaml", "fans.yaml", "roof.xdsl", "ending", "horizon"),
     "sensitivity": ("road.yaml", "blind.yaml", "horizon"),

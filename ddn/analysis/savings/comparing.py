@@ -15,7 +15,7 @@ from ddn.inference.belief import Belief
 from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.variables import amount
 from ddn.parallel import spread
-from ddn.planning.choosing import NAMED_POLICIES, PolicyLike, policy_for
+from ddn.planning.choosing import NAMED_POLICIES, PolicyLike, check_decisions, policy_for
 from ddn.planning.wear import Wear, wear_in, wear_of
 from ddn.simulation.policy import Policy
 from ddn.simulation.simulator import run_episodes
@@ -176,6 +176,7 @@ def _policy(tuner: Tuner, given: PolicyLike) -> Policy:
         raise TooLargeError(f"{sizes} are too many to list")
     if given not in RULES:
         return policy_for(model, "lookahead" if given == "planner" else given)
+    check_decisions(model)  # rules are tuned on the costs
     if not tuner.wears:
         raise DDNError("nothing wears out that a job can put right; if something does, name it as the failure")
     if given != "run_to_failure":
