@@ -8,9 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from ddn.cli import main
+from docs import reference
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -42,3 +43,8 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, tmp_path, monkeypat
             exec(compile(block, str(page), "exec"), names)
         elif language in ("sh", "console"):
             run_commands(block, shows_output=language == "console")
+
+
+@pytest.mark.parametrize("path", reference.PAGES, ids=lambda path: path.name)
+def test_the_reference_pages_are_current(path):
+    assert path.read_text(encoding="utf-8") == reference.PAGES[path](), "run: python -m docs.reference"
