@@ -61,11 +61,8 @@ def learn(
     for name, number in (("prior", prior), ("tolerance", tolerance)):
         if not (isinstance(number, Real) and 0 <= float(number) <= 1e12):
             raise DDNError(f"`{name}` is a number from 0 to 1e12, not {number!r}")
-    logs, fixed, random = (
-        _checked(network, logs),
-        [fixed] if isinstance(fixed, str) else fixed,
-        np.random.default_rng(seed),
-    )
+    logs, random = _checked(network, logs), np.random.default_rng(seed)
+    fixed = [fixed] if isinstance(fixed, str) else fixed
     training, scored = _split(network, logs, held_out, random)
     problem = Problem(network, training, fixed, prior)
     problem.check_possible(training, problem.chains)
