@@ -1,7 +1,7 @@
 """The point-based solver beside SARSOP: python -m benchmarks.pomdps [MODEL ...]
 
 SARSOP gets 30 s. ddn, with default settings in a fresh process, gets 15 s, and the table shows when it first had
-SARSOP's final lower bound and gap. Neither clock counts loading, which for ddn includes its compiled kernel.
+SARSOP's final lower bound and gap. Neither clock counts loading, nor ddn's its compiled kernel.
 """
 
 import re
@@ -45,7 +45,7 @@ def with_sarsop(name):
 def with_ddn(name, seconds):
     import ddn
 
-    load = ddn.load  # imports stay off the clock
+    load = ddn.load  # ddn's own imports stay off the clock; pgmpy's comes with the first network
     began = time.perf_counter()
     network = load(path_of(name))
     network.to_pomdp()

@@ -16,6 +16,7 @@ from ddn.model.factored import Model, State
 from ddn.model.variables import Space, Variable, amount
 
 BLANK = -1
+_LONG_BLOCK = 200
 MOST_BELIEF_CELLS = 50_000_000
 
 
@@ -236,6 +237,12 @@ def as_probabilities(weights: Floats, in_logs: Bools) -> Floats:
 
 def summed_to(joint: Floats, shape: Sequence[int], axes: Sequence[int]) -> Floats:
     """(rows, joint values of `shape`) -> (rows, joint values of some of its axes, in the order given)."""
+    shape = list(shape)
+    for axis in (axis for axis in range(len(shape)) if axis not in axes):
+        # A sum of long blocks is vectorised, which einsum's over many short axes is not.
+        if (block := math.prod(shape[axis + 1 :])) >= _LONG_BLOCK:
+            joint = joint.reshape(len(joint), math.prod(shape[:axis]), shape[axis], block).sum(axis=2)
+            shape[axis] = 1
     letters = dict(zip((axis for axis, size in enumerate(shape) if size > 1), ascii_letters, strict=False))
     tensor = joint.reshape(len(joint), *(shape[axis] for axis in letters))
     kept = "".join(letters.get(axis, "") for axis in axes)
