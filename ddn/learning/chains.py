@@ -58,6 +58,7 @@ class Chains:
             layout.add(part)
         self.measured, self.density_count, self._units = layout.measured, layout.density_count, len(logs)
         self.rows, self.steps = layout.log, layout.steps  # the logs end to end, each from a start row
+        self.unasked = layout.unasked  # the rows with a number from a sensor that was silent
         self._read, self._groups = layout.read, layout.groups
         self._code = code = layout.code()
         cells, longest = int(code.cases[:, 1].max()), int(layout.lengths.max())
@@ -145,7 +146,7 @@ class _Layout:
         self.emitters = {sensor.name: sensor for sensor in model.emitters}
         self.measured: list[Measured] = []
         self.groups: list[list[tuple[Ints, Space]]] = []  # by part: rows, with the space of their beliefs
-        self.density_count = 0
+        self.density_count, self.unasked = 0, np.zeros(len(rows), bool)
         self.rows, self.cases, self.runs, self.measures = _Pile(3), _Pile(2), _Pile(4), _Pile(2)
         self.factor_starts, self.factors, self.looks, self.look_slots, self.regimes = (_Pile() for _ in range(5))
 
@@ -241,7 +242,8 @@ class _Layout:
         measures, is_read = np.full((len(self.log), 2), -1), np.asarray(~np.isnan(numbers).all(axis=1))
         for rows, begins, case in self._sightings(part, table.parents, is_read, groups):
             regimes = table.outcomes[table.row_starts[np.broadcast_to(table.rows(case), case[_OWNER].shape)]]
-            measures[rows, 0] = begins + self.regimes.add(regimes)
+            self.unasked[rows] |= regimes[begins] == width
+            measures[rows, 0] = begins + self.regimes.add(np.minimum(regimes, width - 1))
         first, self.density_count = self.density_count, self.density_count + int(is_read.sum()) * width
         if self.density_count > MOST_DENSITIES:
             raise TooLargeError(

@@ -17,6 +17,8 @@ from ddn.network.sources import Place, Source, outcomes_of, scalars_in
 
 _LEAST_VARIANCE = 1e-8  # as a share of the expected one, so that a constant column leaves a density
 
+Pool = tuple[Floats, Floats]  # a count of readings, and their squares about their means
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -52,6 +54,8 @@ class Normals:
             holders.setdefault(place if is_own else first.node_place, (then, case) if is_own else (first.node, ""))
             spread_of.append(len(holders) - 1 if is_own else list(holders).index(first.node_place))
         self._spread_of, self._members = np.array(spread_of), np.equal.outer(spread_of, range(len(holders))) * 1.0
+        self._shared_spread = np.array([place == first.node_place for place in holders])
+        self.shared = first.node_place if self._shared_spread.any() else first.place
         self._is_sd = np.array(["sd" in holder for holder, _ in holders.values()])
         self._means = np.zeros((len(sources), len(outcomes), size), np.int64)
         self._spreads = np.full((len(sources), len(holders), size, size), ZERO)
@@ -176,8 +180,16 @@ class Normals:
         share, squares = prior / len(means), moments.squares + self._shift(-means, moments.counts, moments.sums)
         return moments.counts @ self._members + share, squares + share * self._expected
 
-    def update(self, numbers: Floats, moments: Moments, random: np.random.Generator | None) -> None:
-        """The likeliest free means and then spreads or, with `random`, a draw of them."""
+    def update(
+        self,
+        numbers: Floats,
+        moments: Moments,
+        random: np.random.Generator | None,
+        pools: dict[Place, Pool],
+        is_last: bool,
+    ) -> None:
+        """The likeliest free means and then spreads or, with `random`, a draw of them. Where `differences` give a
+        sensor several readings, each adds to the pool for the spread that they share, and the last sets it."""
         prior, size = self._prior + (random is not None), len(self._columns)
         means, covariances = self._unpacked(numbers)
         precisions, pull = np.linalg.inv(covariances)[:, self._spread_of], prior / len(means) / self._looseness
@@ -190,7 +202,10 @@ class Normals:
         means[:, moved] = np.linalg.solve(weights, targets)[..., 0]
         numbers[self._means[0, moved]] = means[0, moved] + self._centre
         counts, squares = (each.sum(axis=0) for each in self._scatter(means, moments, prior))
-        moved = self._free_spreads & (counts > 1e-100)
+        for own, earlier in zip((counts, squares), pools.get(self.shared, (0, 0)), strict=True):
+            own[self._shared_spread] += earlier
+        pools[self.shared] = counts[self._shared_spread], squares[self._shared_spread]
+        moved = self._free_spreads & (counts > 1e-100) & (is_last | ~self._shared_spread)
         if (chosen := moved & self._is_sd).any():
             # One `sd` for a whole group has the same slot in every column.
             slots, pooled = np.unique(self._spreads[0, chosen].diagonal(axis1=1, axis2=2), return_inverse=True)

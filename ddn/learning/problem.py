@@ -15,7 +15,7 @@ from ddn.inference.log import Log
 from ddn.learning.chains import Chains
 from ddn.learning.chances import Chances
 from ddn.learning.ledger import Ledger, Unknown
-from ddn.learning.normals import Moments, Normals
+from ddn.learning.normals import Moments, Normals, Pool
 from ddn.learning.parameters import Parameters, definitions, held_parameters
 from ddn.network.blueprint import Blueprint
 from ddn.network.layout import is_gaussian
@@ -93,7 +93,7 @@ class Problem:
         before = np.roll(rows.readings, 1, axis=0)
         refused = model.forbids(before[:, : len(model.observed)], rows.actions, steps - 1)
         refused |= before[:, -1] > 0 if model.ending else False
-        refused = (refused & (steps > 0)) | (steps > (model.horizon or np.inf))
+        refused = (refused & (steps > 0)) | (steps > (model.horizon or np.inf)) | chains.unasked
         is_impossible = chains.log_likelihoods(self.start, self.densities(self.start, chains)) == -np.inf
         for unit in np.flatnonzero(is_impossible | np.logical_or.reduceat(refused, np.flatnonzero(steps == 0)))[:1]:
             Filter(model).run(logs[unit])
@@ -157,8 +157,10 @@ class Problem:
     def _updated(self, numbers: Floats, statistics: Statistics, random: np.random.Generator | None) -> Floats:
         numbers = numbers.copy()
         self._chances.update(numbers, statistics.counts, random)
+        pools: dict[Place, Pool] = {}
+        last = {normals.shared: normals for normals in self._normals}
         for normals, moments in zip(self._normals, statistics.moments, strict=True):
-            normals.update(numbers, moments, random)
+            normals.update(numbers, moments, random, pools, last[normals.shared] is normals)
         return numbers
 
     def _tied_normals(self, statistics: Statistics) -> Iterator[tuple[Normals, Moments]]:

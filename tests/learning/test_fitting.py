@@ -364,3 +364,23 @@ def test_a_plain_hmm_follows_baum_welch(states):
         tables = textbook_baum_welch(*tables, sequences)
     learned = ddn.learn(network, logs, iterations=8, **PLAIN).to_frame().fitted
     assert learned.tolist() == pytest.approx(np.concatenate([each.ravel() for each in tables]), abs=1e-12)
+
+
+def test_copies_with_other_readings_pool_the_spread_that_they_share():
+    fan = {"count": 2, "sensors": {"y": {"sd": 1, "reading": {"mean": 0}}}}
+    fan["differences"] = {"2": {"sensors": {"y": {"reading": {"mean": 10}}}}}
+    network = network_of(state={"x": {"values": ["a"], "initial": "a", "next": "a"}}, components={"fan": fan})
+    log = ddn.Log.from_rows(network, [{"fan1.y": 1, "fan2.y": 17}, {"fan1.y": 3, "fan2.y": 23}])
+    model = ddn.learn(network, log, **EXACT).network.compile()
+    assert [each.means.item() for each in model.gaussians.values()] == pytest.approx([2, 20])
+    assert [each.covariances.item() for each in model.gaussians.values()] == pytest.approx([5, 5])
+
+
+def test_a_number_from_a_sensor_that_was_not_asked_is_refused():
+    document = gaussian_chain([{"mean": 0}, {"mean": 5}], sd=1, when={"look": "yes"})
+    network = network_of(decisions={"look": {"options": ["no", "yes"], "default": "no"}}, **document)
+    rows = [{"look": "yes", "y": 0.5}, {}, {"look": "yes", "y": 4}]
+    log = ddn.Log.from_rows(network, rows)
+    assert ddn.learn(network, log).start_log_likelihood == pytest.approx(ddn.Filter(network).run(log).log_likelihood)
+    with pytest.raises(ddn.EvidenceError, match=r"row 4.*does not read"):
+        ddn.learn(network, ddn.Log.from_rows(network, [*rows, {"y": 1}]))
