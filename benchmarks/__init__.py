@@ -3,4 +3,4 @@
 import os
 
 for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-    os.environ[_name] = os.environ.get("BENCHMARK_THREADS", "1")
+    os.environ[_name] = "1"

@@ -1,4 +1,4 @@
-"""The same work by the point-based solver on one thread and on two: BENCHMARK_THREADS=2 python -m benchmarks.threads"""
+"""The same work by the point-based solver on one thread and on two: python -m benchmarks.threads"""
 
 from threadpoolctl import threadpool_limits
 
