@@ -7,8 +7,8 @@ from typing import Any
 from ddn.errors import ModelError
 from ddn.formats.packing import format_suffix
 from ddn.network.blueprint import Blueprint
-from ddn.network.importing import ROLES, check_roles
 from ddn.network.plain import as_map, as_text, within
+from ddn.network.roles import ROLES, check_roles
 from ddn.network.specification import VARIABLE_SECTIONS
 
 ForeignReader = Callable[[Path, Mapping[str, str]], dict[str, Any] | Blueprint]

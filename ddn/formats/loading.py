@@ -13,7 +13,7 @@ from ddn.formats.outputs import MODEL
 from ddn.formats.packing import format_suffix, within_memory
 from ddn.model.factored import model_of
 from ddn.network.blueprint import Blueprint
-from ddn.network.importing import check_roles
+from ddn.network.roles import check_roles
 
 if TYPE_CHECKING:
     from ddn.network.network import DynamicDecisionNetwork

@@ -60,6 +60,7 @@ class Beliefs(ABC):
     spent: Floats | None = field(default=None, kw_only=True)  # (units, caps) in this period, if the model has caps
 
     stage = 0  # of a step that is under way; see `inference.stages`
+    is_sampled = False
 
     @abstractmethod
     def take(self, units: Ints | Bools) -> Self: ...

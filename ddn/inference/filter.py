@@ -10,10 +10,10 @@ from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats
 from ddn.errors import EvidenceError, located
 from ddn.inference.belief import Belief, Beliefs
+from ddn.inference.choice import Choice, engine_for
 from ddn.inference.engine import Move, Progress, Smoother, nothing, silent
 from ddn.inference.filtered import FilteredLog
 from ddn.inference.log import Log, one_row
-from ddn.inference.methods import Choice, engine_for
 from ddn.inference.readings import PossibleReadings, options_behind, possible_readings
 from ddn.inference.refusals import check_arrays, check_finishable, check_own, check_row
 from ddn.inference.whole_logs import Driver

@@ -1,19 +1,18 @@
 """Chooses how to filter, from the model's structure: the cheapest exact engine, or else an approximate one."""
 
-import math
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 
 from ddn.arrays import Floats
-from ddn.errors import DDNError, TooLargeError, listed, unknown
+from ddn.errors import TooLargeError, listed
 from ddn.inference.approximate.boyen_koller import DEFAULT_CLUSTER_CELLS, BoyenKollerEngine
 from ddn.inference.approximate.frontier import FrontierEngine
 from ddn.inference.approximate.listing import ListingEngine, stays_short
 from ddn.inference.approximate.particles import DEFAULT_PARTICLES, ParticleEngine
-from ddn.inference.belief import MOST_BELIEF_CELLS, Beliefs, Names
+from ddn.inference.belief import Beliefs, Names
 from ddn.inference.blanks import filled_in, joining
+from ddn.inference.choice import AFFORDABLE_CELLS, FEW_OBSERVED, MOST_WORK, QUICK_WORK, SMALL_CELLS, Choice, is_small
 from ddn.inference.engine import Engine, Move, Run, Smoother
 from ddn.inference.factored import FactoredBeliefs
 from ddn.inference.junction.interface import InterfaceBeliefs, InterfaceEngine
@@ -26,14 +25,6 @@ from ddn.model.factored import Model
 from ddn.model.structure import Part, Structure, total_cells
 from ddn.model.variables import amount
 
-METHODS = ("auto", "quick", "rough", "exact", "clusters", "particles")
-AFFORDABLE_CELLS = 10_000_000  # a step then takes about a second
-QUICK_WORK = 4_000_000  # of a step, which then takes about 5 ms
-_MOST_WORK = {"quick": QUICK_WORK, "rough": 100_000}  # with less, the factored frontier would be no quicker
-_SMALL_AT_FIRST = 1_000_000
-SMALL_CELLS = 1024  # up to here one table is quicker than several
-FEW_OBSERVED = 8  # any of them may be blank, and so multiply one table's size
-_SMALL_WITH_COPIES = 100  # like copies are filtered together, so splitting pays sooner
 # What a step costs, in sweeps of one cell of a part's table (about 2 ns):
 _CALL_WORK = 50_000  # a call to a kernel, with all that prepares it
 _TABLE_WORK = 2000  # handing one table to a junction tree
@@ -43,38 +34,7 @@ _STATIC_PARTICLES = 20_000  # more than usual, since each finding discards some 
 _ENGINES_KEPT = 16  # each pattern of blanks has its own
 
 
-@dataclass(frozen=True)
-class Choice:
-    """What the user asked for."""
-
-    method: str
-    particles: int | None
-    cluster_cells: int | None
-    seed: int
-    may_sum_out: bool = True  # if not, a belief lists the joint values of all of a part's variables
-
-    @property
-    def is_automatic(self) -> bool:
-        return self.method == "auto" or self.method in _MOST_WORK
-
-    @property
-    def most_cells(self) -> int:
-        return AFFORDABLE_CELLS if self.is_automatic else MOST_BELIEF_CELLS
-
-    def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise DDNError(unknown("method of filtering", self.method, METHODS))
-        settings = (("particles", self.particles, "particles"), ("cluster_cells", self.cluster_cells, "clusters"))
-        for name, number, method in settings:
-            if number is not None and self.method != method:
-                raise DDNError(f"`{name}` is a setting of the method {method!r}; choose that method, or leave it out")
-            if number is not None and not (isinstance(number, int) and number >= 1):
-                raise DDNError(f"`{name}` is a whole number of at least 1, not {number!r}")
-        if not (isinstance(self.seed, int) and self.seed >= 0):
-            raise DDNError(f"the seed is a whole number that is not negative, not {self.seed!r}")
-
-
-def engine_for(model: Model, choice: Choice) -> Engine:
+def engine_by_structure(model: Model, choice: Choice) -> Engine:
     is_wanted = model.static and (choice.is_automatic or choice.method == "exact") and choice.may_sum_out
     static = StaticEngine.of(model) if is_wanted else None
     if static and (static.exact or choice.is_automatic):
@@ -89,7 +49,7 @@ def _general(model: Model, choice: Choice) -> Engine:
         if choice.method == "clusters":
             return BoyenKollerEngine(model, choice.cluster_cells or DEFAULT_CLUSTER_CELLS)
         engine = _exact(model, choice, frozenset())
-        if choice.method in _MOST_WORK and _is_slow(model, engine, _MOST_WORK[choice.method]):
+        if choice.method in MOST_WORK and _is_slow(model, engine, MOST_WORK[choice.method]):
             with suppress(TooLargeError):
                 return _approximate(model, choice, TooLargeError())
     except TooLargeError as error:
@@ -105,10 +65,7 @@ def _general(model: Model, choice: Choice) -> Engine:
 
 def _exact(model: Model, choice: Choice, unseen: frozenset[str]) -> JointEngine | PartsEngine | InterfaceEngine:
     """The cheapest exact filter, given the observed variables that have been blank."""
-    few_observed = len(model.observed) <= FEW_OBSERVED
-    small = min(SMALL_CELLS, _SMALL_WITH_COPIES) if model.components else SMALL_CELLS
-    hidden_cells = math.prod(state.size for state in model.hidden)
-    if few_observed and hidden_cells <= small and hidden_cells * _cells_at_first(model) <= _SMALL_AT_FIRST:
+    if is_small(model):
         return JointEngine(model)
     structure = Structure.of(model)
     parts = structure.parts(unseen, SMALL_CELLS)
@@ -121,16 +78,11 @@ def _exact(model: Model, choice: Choice, unseen: frozenset[str]) -> JointEngine 
             f"{len(largest.hidden):,} variables are coupled ({listed(largest.hidden, 6)}), so an exact belief has "
             f"{amount(total_cells(parts))} cells, and the limit is {choice.most_cells:,}"
         )
-    if few_observed and not unseen and len(largest.hidden) == len(model.hidden):
+    if len(model.observed) <= FEW_OBSERVED and not unseen and len(largest.hidden) == len(model.hidden):
         engine = JointEngine(model)
         engine.prepare()
         return engine
     return PartsEngine(model, parts, unseen)
-
-
-def _cells_at_first(model: Model) -> int:
-    """Of the observed variables that are uncertain until they are first read."""
-    return math.prod(state.size for state in model.observed if len(state.initial.keys) > 1)
 
 
 def _junction_tree_if_cheaper(structure: Structure, parts: list[Part], parts_fit: bool) -> InterfaceEngine | None:

@@ -7,7 +7,6 @@ import numpy as np
 from ddn.arrays import Floats
 from ddn.errors import EvidenceError, unknown
 from ddn.inference.belief import Belief, Beliefs, as_probabilities, labelled, places_in
-from ddn.inference.counting import joint_with_counts
 from ddn.inference.engine import Move
 from ddn.inference.factor import Factor
 from ddn.inference.refusals import check_own
@@ -61,6 +60,8 @@ class PossibleReadings(Mapping[str, dict[str, float]]):
             names.remove(name)
         inputs = {next_name(name): places.states[name].size for name in names}
         inputs |= {count.name: count.size for count in model.counts_in(*readings)}
+        from ddn.inference.counting import joint_with_counts  # which brings in the junction tree
+
         joint = joint_with_counts(belief, list(inputs), options)[None].copy()
         program = Program(
             list(map(Factor, readings)),

@@ -8,7 +8,6 @@ import numpy as np
 
 from ddn.arrays import Floats, Ints
 from ddn.errors import located
-from ddn.inference.approximate.smoothing import ApproximateSmoother
 from ddn.inference.belief import BLANK, Belief, Beliefs, Names, one_hot, places_in
 from ddn.inference.blanks import filled_in
 from ddn.inference.clocks import with_clocks
@@ -18,7 +17,6 @@ from ddn.inference.log import Log, one_row
 from ddn.inference.refusals import check_row, first_refused, refuse_impossible
 from ddn.inference.step_tables import uncertain_in
 from ddn.inference.tables.joint import JointEngine
-from ddn.inference.tables.smoothing import Copies, TableSmoother
 from ddn.model.factored import Model
 from ddn.model.spending import spending_of
 
@@ -183,6 +181,8 @@ class Driver:
 
     def _smooth_one_table(self, engine: JointEngine, log: Log, progress: Progress) -> tuple[FilteredLog, Smoother]:
         """The smoother's forward pass serves as the filter too, which is run only to word an error."""
+        from ddn.inference.tables.smoothing import Copies, TableSmoother
+
         whole = log.from_start()
         start = self.prior.batch
         if self.model.observed:
@@ -222,6 +222,8 @@ class Driver:
         return (result, smoother) if smoother else None
 
     def _smooth_approximately(self, log: Log, progress: Progress) -> tuple[FilteredLog, Smoother]:
+        from ddn.inference.approximate.smoothing import ApproximateSmoother
+
         smoother = ApproximateSmoother(log.from_start())
         result = self._watched(log, progress, smoother.add, singly=True)
         return replace(result, batch=replace(result.batch, exact=False)), smoother

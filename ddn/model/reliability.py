@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # which imports scipy.special only when it is used
 
 from ddn.arrays import Floats
 
@@ -26,18 +26,19 @@ class Family(NamedTuple):
 
 def _log_gamma_survival(time: Floats, shape: Floats, scale: Floats) -> Floats:
     shape, x = np.broadcast_arrays(shape, time / scale)
-    tail = special.gammaincc(shape, x)
-    logs = np.where(tail > 0.5, np.log1p(-special.gammainc(shape, x)), np.log(tail))
+    tail = scipy.special.gammaincc(shape, x)
+    logs = np.where(tail > 0.5, np.log1p(-scipy.special.gammainc(shape, x)), np.log(tail))
     far = tail < _UNDERFLOW
     shape, x = shape[far], x[far]
-    logs[far] = shape * np.log(x) - x + np.log(special.hyperu(1, 1 + shape, x)) - special.gammaln(shape)  # DLMF 8.5.3
+    tricomi = scipy.special.hyperu(1, 1 + shape, x)  # DLMF 8.5.3
+    logs[far] = shape * np.log(x) - x + np.log(tricomi) - scipy.special.gammaln(shape)
     return np.asarray(logs)
 
 
 FAMILIES = {
     "weibull": Family(("shape", "scale"), lambda time, shape, scale: -((time / scale) ** shape)),
     "lognormal": Family(
-        ("median", "sigma"), lambda time, median, sigma: special.log_ndtr(np.log(median / time) / sigma)
+        ("median", "sigma"), lambda time, median, sigma: scipy.special.log_ndtr(np.log(median / time) / sigma)
     ),
     "gamma": Family(("shape", "scale"), _log_gamma_survival),
     "loglogistic": Family(("shape", "scale"), lambda time, shape, scale: -np.log1p((time / scale) ** shape)),
@@ -100,5 +101,5 @@ def _rounded(shape: Floats, scale: Floats, size: int) -> tuple[Floats, Floats]:
 def _tail_moment(shape: Floats, scale: Floats, size: int, power: int) -> Floats:
     """E[X ** power; X > k], on a last axis of k from 0 to `size - 1`."""
     shape, scale = shape[..., None], scale[..., None]
-    whole = special.poch(shape, power) * scale**power
-    return np.asarray(whole * special.gammaincc(shape + power, np.arange(size) / scale))
+    whole = scipy.special.poch(shape, power) * scale**power
+    return np.asarray(whole * scipy.special.gammaincc(shape + power, np.arange(size) / scale))

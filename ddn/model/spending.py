@@ -15,13 +15,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from networkx.utils import UnionFind
 
 from ddn.arrays import Bools, Floats, Ints
 from ddn.errors import TooLargeError, listed
 from ddn.model.algebra import grid_over, sizes_of
 from ddn.model.counts import FirstMatch, sizes_behind
 from ddn.model.factored import Model
+from ddn.model.linking import linked
 from ddn.model.table import Table
 from ddn.model.variables import STEP
 
@@ -203,16 +203,8 @@ def _groups_of(model: Model, expands: bool) -> list[_Group]:
     tables = [(k, term) for k, cap in enumerate(model.caps) for term in cap.terms]
     tables += [(-1, ban) for ban in model.forbidden]
     tables = [(cap, table) for cap, table in tables if expands or not model.counts_in(table)]
-    tied = UnionFind()
-    keys = []
-    for _, table in tables:
-        decisions = [axis for axis in model.inputs(table.axes) if axis in model.defaults]
-        keys.append(decisions[0] if decisions else table)
-        tied.union(keys[-1], *decisions)
-    members = defaultdict(list)
-    for key, each in zip(keys, tables, strict=True):
-        members[tied[key]].append(each)
-    return [_group(model, each) for each in members.values() if not expands or any(cap >= 0 for cap, _ in each)]
+    groups = linked(tables, lambda each: model.defaults.keys() & model.inputs(each[1].axes) or [each[1]])
+    return [_group(model, each) for each in groups if not expands or any(cap >= 0 for cap, _ in each)]
 
 
 def _group(model: Model, tables: Sequence[tuple[int, Table]]) -> _Group:

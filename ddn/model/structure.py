@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
-from networkx.utils import UnionFind
 
 from ddn.model.algebra import sizes_of, total
 from ddn.model.factored import Count, Decision, Model, Sensor, State
+from ddn.model.linking import linked
 from ddn.model.table import Table
 from ddn.model.variables import base_name, next_name
 
@@ -176,16 +176,8 @@ class Structure:
         return parts
 
     def _split(self, nodes: Sequence[str], links: Links, cause: tuple[str, ...]) -> list[Part]:
-        sets = UnionFind(nodes)
-        for node in nodes:
-            for other in links[node]:
-                if other not in cause:
-                    sets.union(node, other)
-        members: dict[str, list[str]] = {}
-        for node in nodes:
-            members.setdefault(sets[node], []).append(node)
         parts = []
-        for names in members.values():
+        for names in linked(nodes, lambda node: [node, *(other for other in links[node] if other not in cause)]):
             hidden = tuple(name for name in names if name in links[name] and name not in cause)
             widest = max((self._counts[name].size for name in names if name in self._counts), default=1)
             parts.append(Part(tuple(names), hidden, cause, self._cells((*hidden, *cause)) * widest))

@@ -3,14 +3,10 @@
 import copy
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ddn.errors import ModelError, unknown
 from ddn.model.factored import Model
-from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
-from ddn.model.ledger import with_ledgers
-from ddn.model.tabular import MDP, POMDP
-from ddn.model.unfolding import unfolded
 from ddn.network.addresses import find_parameter
 from ddn.network.attributes import with_values
 from ddn.network.compiler import Compiler
@@ -22,6 +18,9 @@ from ddn.network.settings import discount_of, horizon_of, shared_values
 from ddn.network.specification import Specification
 from ddn.network.troubleshooting import with_troubleshooting
 from ddn.records import picture_html
+
+if TYPE_CHECKING:
+    from ddn.model.tabular import MDP, POMDP
 
 
 class _ReadOnlyParameters(dict[str, float]):
@@ -205,19 +204,29 @@ class Blueprint:
     def _repr_html_(self) -> str:
         return picture_html("draw", self)
 
-    def to_pomdp(self) -> POMDP:
+    def to_pomdp(self) -> "POMDP":
         """The flat POMDP, if it fits in memory. With decisions in sequence, it has a step for each stage. Each
         cap adds an observed variable, for what has been spent."""
-        return flatten_to_pomdp(unfolded(with_ledgers(self.compile())))
+        from ddn.model.flatten import flatten_to_pomdp  # scipy.sparse takes longer to import than a filter to run
 
-    def to_mdp(self, *, reveal: bool = False) -> MDP:
+        return flatten_to_pomdp(self._as_planned())
+
+    def to_mdp(self, *, reveal: bool = False) -> "MDP":
         """The flat MDP of a network in which nothing is hidden; with `reveal`, as if nothing were."""
-        model = unfolded(with_ledgers(self.compile()))
+        from ddn.model.flatten import flatten_to_mdp
+
+        model = self._as_planned()
         if model.hidden and not reveal:
             raise ModelError(
                 f"{model.hidden[0].name} is hidden, so this is no MDP; use to_pomdp(), or to_mdp(reveal=True)"
             )
         return flatten_to_mdp(model)
+
+    def _as_planned(self) -> Model:
+        from ddn.model.ledger import with_ledgers
+        from ddn.model.unfolding import unfolded
+
+        return unfolded(with_ledgers(self.compile()))
 
     @classmethod
     def _from_specification(cls, specification: Specification) -> Self:

@@ -3,12 +3,12 @@
 import math
 from graphlib import CycleError, TopologicalSorter
 
-import networkx as nx
 import numpy as np
 
 from ddn.errors import ModelError
 from ddn.model.algebra import sizes_of
 from ddn.model.factored import Model
+from ddn.model.linking import linked
 from ddn.model.table import Table
 from ddn.model.variables import STEP, base_name
 
@@ -68,14 +68,8 @@ def _check_some_action_is_left(model: Model) -> None:
     """
     chosen = {decision.name for decision in model.decisions}
     chosen |= {count.name for count in model.counts if count.axes & chosen}
-    linked = nx.utils.UnionFind()
-    for table in model.forbidden:
-        linked.union(*chosen.intersection(table.axes))
-    groups: dict[str, list[Table]] = {}
-    for table in model.forbidden:
-        groups.setdefault(linked[next(axis for axis in table.axes if axis in chosen)], []).append(table)
     tried = set()
-    for group in groups.values():
+    for group in linked(model.forbidden, lambda table: chosen.intersection(table.axes)):
         for tables in [group] if _cases(group) <= _MOST_CASES_TRIED else [[table] for table in group]:
             sizes = sizes_of(*tables)
             pattern = tuple((table.identity, *map(list(sizes).index, table.axes)) for table in tables)

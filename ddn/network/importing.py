@@ -11,10 +11,9 @@ from ddn.model.naming import unused
 from ddn.model.table import Table
 from ddn.model.variables import NEXT, base_name, next_name
 from ddn.network.exporting import AMOUNT, Node
+from ddn.network.roles import ROLES
 from ddn.network.specification import UTILITY_PREFIXES
 from ddn.network.statements import NamedTable, renamed
-
-ROLES = ("sensor", "observed", "decision", "hidden")
 
 # How other tools end a node's name in the two slices. A pair with digits alone counts only if every node has one.
 _SUFFIXES = (("[0]", "[1]"), ("_0", "_t"), ("0", "t"))
@@ -32,12 +31,6 @@ class BayesNet:
     @classmethod
     def of(cls, tables: Mapping[str, NamedTable]) -> "BayesNet":
         return cls(tables, list(tables), [(parent, node) for node, table in tables.items() for parent in table.given])
-
-
-def check_roles(roles: Mapping[str, str]) -> None:
-    for name, role in roles.items():
-        if role not in ROLES:
-            raise ModelError(f"{name}: {unknown('role', role, ROLES)}")
 
 
 def document_of(network: BayesNet, *roles: Iterable[str], suffixed: bool = False) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import VariableElimination
 
 import ddn
-from ddn.inference import methods
+from ddn.inference import choice, methods
 from ddn.inference.junction.interface import InterfaceEngine
 
 SAME = {"table": np.eye(2)}
@@ -19,13 +19,14 @@ SAME = {"table": np.eye(2)}
 @contextmanager
 def always_in_parts():
     """Small models are held as one table, unless the size that counts as small is lowered."""
-    with mock.patch.multiple(methods, SMALL_CELLS=1, FEW_OBSERVED=-1):
+    limits = {"SMALL_CELLS": 1, "FEW_OBSERVED": -1}
+    with mock.patch.multiple(methods, **limits), mock.patch.multiple(choice, **limits):
         yield
 
 
 @contextmanager
 def always_on_a_junction_tree():
-    with mock.patch.object(methods, "_exact", lambda model, *_: InterfaceEngine(model)):
+    with always_in_parts(), mock.patch.object(methods, "_exact", lambda model, *_: InterfaceEngine(model)):
         yield
 
 

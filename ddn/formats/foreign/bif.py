@@ -17,6 +17,7 @@ from ddn.network import importing
 from ddn.network.blueprint import Blueprint
 from ddn.network.exporting import SILENCE, static_tables, suffixed, two_slice_tables
 from ddn.network.plain import as_map, fields
+from ddn.network.roles import check_roles
 from ddn.network.statements import NamedTable
 
 MOST_BYTES = 32 * 2**20  # enough for the most numbers that the parser takes, at full precision
@@ -46,7 +47,7 @@ def _note(text: str) -> dict[str, Any]:
         raise ModelError("it is not valid JSON; mend or remove it") from None
     note = dict(fields(stated, "it", optional=["roles", "defaults", *_SETTINGS]))
     as_map(note.get("defaults", {}), "`defaults`")
-    importing.check_roles(as_map(note.get("roles", {}), "`roles`"))
+    check_roles(as_map(note.get("roles", {}), "`roles`"))
     return note
 
 

@@ -9,8 +9,7 @@ from ddn.formats.logs.numbers import is_numeric, with_points
 from ddn.formats.logs.placing import Placing, Settings
 from ddn.formats.logs.row_order import ACTIONS_FIRST, READINGS_FIRST
 from ddn.formats.logs.sheet import Sheet, is_blank
-from ddn.formats.logs.sources import Source, read_sheet
-from ddn.formats.logs.tables.declaration import is_declaration, read_declaration
+from ddn.formats.logs.sources import Source, is_declaration, read_sheet
 from ddn.inference.engine import Progress, silent
 
 if TYPE_CHECKING:
@@ -40,6 +39,7 @@ def log_sheet(
     """With the settings to place its rows by, which a declaration makes its own."""
     if not is_declaration(source):
         return read_sheet(source, wanted, sheet, progress), settings
+    from ddn.formats.logs.tables.declaration import read_declaration
     from ddn.formats.logs.tables.joining import joined_sheet  # pandas is slow to import
 
     declaration = read_declaration(source)

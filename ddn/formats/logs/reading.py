@@ -32,7 +32,6 @@ from ddn.formats.logs.row_order import (
 )
 from ddn.formats.logs.sheet import Column
 from ddn.formats.logs.sources import Source
-from ddn.formats.logs.tables.joined import JoinedSheet
 from ddn.inference.belief import BLANK
 from ddn.inference.engine import Progress, silent
 from ddn.inference.findings import FOUND
@@ -119,9 +118,7 @@ def read_logs(
     undecided = set(table.lines[layout.rows[is_undecided]].tolist())
     if settings.check_order:
         refuse_wrong_order(tables, order, undecided)
-    logs = [in_order(each, order, undecided) for each in tables]
-    if isinstance(table, JoinedSheet):
-        logs = [table.located(each) for each in logs]
+    logs = [table.located(in_order(each, order, undecided)) for each in tables]
     for unit, (first, stop) in enumerate(pairwise(layout.edges) if found else ()):
         own = {name: cells[first:stop] for name, cells in found.items()}
         logs[unit] = with_found(logs[unit], own, is_shifted=order == ACTIONS_FIRST)

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from ddn.arrays import Ints
 from ddn.errors import EvidenceError, TooLargeError
-from ddn.inference.approximate.particles import ParticleBeliefs
 from ddn.inference.belief import BLANK
 from ddn.inference.filter import Filter
 from ddn.inference.log import Log, joined, stage_after
@@ -83,7 +82,7 @@ def refuse_wrong_order(tables: Sequence[Log], order: str, undecided: Container[i
         return
     try:
         tracker = Filter(tables[0].model)
-        is_sampled = isinstance(tracker.start().batch, ParticleBeliefs)
+        is_sampled = tracker.start().batch.is_sampled
     except TooLargeError:
         return
     if is_sampled:  # its likelihoods are too noisy to compare

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ddn.arrays import Bools, Ints
 from ddn.errors import EvidenceError, listed, unknown
+from ddn.inference.log import Log
 from ddn.model.variables import NO_READING, as_number
 
 BLANKS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", NO_READING])
@@ -112,6 +113,10 @@ class Sheet:
             other = self.lines[is_filled & (steps == steps[row])][-1]
             cure = "keep one, or give a shorter step length. For several machines, give the --unit-column"
             raise self.error(row, f"{name} differs from line {other}, and the two rows fall in one step; {cure}")
+
+    def located(self, log: Log) -> Log:
+        """A log of its rows, with the places that messages should name."""
+        return log
 
     def error(self, row: int | np.integer[Any], message: str) -> EvidenceError:
         return EvidenceError(f"{self.source}, line {self.lines[row]}: {message}")

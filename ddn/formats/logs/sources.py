@@ -1,7 +1,7 @@
 """Any source of a log as one kind of sheet, so that they all behave alike."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from ddn.errors import DDNError
@@ -20,6 +20,13 @@ Source: TypeAlias = "PathLike | pd.DataFrame"
 
 WORKBOOKS = (".xlsx", ".xlsm")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
+
+
+def is_declaration(source: object) -> bool:
+    """Of raw tables, which are to be joined."""
+    if isinstance(source, str | os.PathLike):
+        return format_suffix(source) in (".yaml", ".yml")
+    return isinstance(source, Mapping)
 
 
 def read_sheet(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from ddn.arguments import names_wrong_arguments
 from ddn.errors import DDNError
@@ -18,7 +19,9 @@ from ddn.inference.log import START, Log
 from ddn.model.attributes import as_text
 from ddn.model.factored import Decision, Sensor
 from ddn.model.variables import NO_READING, STEP
-from ddn.planning.influence.tables import PolicyTable
+
+if TYPE_CHECKING:
+    from ddn.planning.influence.tables import PolicyTable
 
 
 @names_wrong_arguments
@@ -49,7 +52,7 @@ def _write_records(headings: Sequence[str], records: Iterable[Mapping[str, objec
     _write_rows(headings, (["" if cell is None else str(cell) for cell in each.values()] for each in records), path)
 
 
-def write_policy_tables(tables: Collection[PolicyTable], path: PathLike) -> None:
+def write_policy_tables(tables: Collection["PolicyTable"], path: PathLike) -> None:
     """One under another, with a column for all that any is given, blank where a rule does not depend on it."""
     if not tables:
         raise DDNError("only an influence diagram, solved by variable elimination, has its rules as tables")

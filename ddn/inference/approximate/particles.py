@@ -42,6 +42,8 @@ class ParticleBeliefs(Beliefs):
     anchor: Beliefs  # an earlier belief that has lost no hypothesis
     trail: tuple[tuple[Log, Move], ...]  # the rows since then
 
+    is_sampled = True
+
     def take(self, units: Ints | Bools) -> Self:
         picked = np.arange(len(self))[units]
         return replace(

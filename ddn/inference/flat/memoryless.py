@@ -8,13 +8,13 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
-from networkx.utils import UnionFind
 
 from ddn.arrays import Floats, Ints, grouped
 from ddn.errors import TooLargeError
 from ddn.inference.flat.circuit import LOWEST, Circuit
 from ddn.inference.flat.factors import NodeFactor, kinds_of
 from ddn.inference.junction.tree import JunctionTree
+from ddn.model.linking import linked
 from ddn.model.table import MOST_CELLS
 
 _DRAWS_AT_ONCE = 10_000  # of one case, which bounds the memory that a long gap takes
@@ -22,13 +22,8 @@ _DRAWS_AT_ONCE = 10_000  # of one case, which bounds the memory that a long gap 
 
 def summed_out(factors: Sequence[NodeFactor], axes: Collection[str], circuit: Circuit) -> list[NodeFactor]:
     """Factors whose product is that of the given ones, summed over some axes. Each given one has some of those."""
-    sets = UnionFind(axes)
-    for factor in factors:
-        sets.union(*(axis for axis in factor.axes if axis in axes))
-    connected: dict[str, list[NodeFactor]] = {}
-    for factor in factors:
-        connected.setdefault(sets[next(axis for axis in factor.axes if axis in axes)], []).append(factor)
-    return [_message(each, axes, circuit) for each in connected.values()]
+    connected = linked(factors, lambda factor: [axis for axis in factor.axes if axis in axes])
+    return [_message(each, axes, circuit) for each in connected]
 
 
 def _message(factors: Sequence[NodeFactor], summed: Collection[str], circuit: Circuit) -> NodeFactor:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from networkx.utils import UnionFind
 
 from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.belief import summed_to
 from ddn.inference.junction.tree import JunctionTree, Scope
 from ddn.inference.logspace import finite, logs_of
+from ddn.model.linking import linked
 
 Potential = tuple[Scope, Floats]
 Sizes = frozenset[tuple[str, int]]
@@ -175,20 +175,15 @@ class Layout:
 
     def _plan_projection(self, new_names: Mapping[str, str]) -> Projection:
         untouched = []
-        links = UnionFind()
-        first_summed = {}
+        summed = {}
         for scope in self._given:
-            if summed := [name for name in scope if name not in new_names]:
-                links.union(*summed)
-                first_summed[scope] = summed[0]
+            if names := [name for name in scope if name not in new_names]:
+                summed[scope] = names
             else:
                 untouched.append((scope, tuple(new_names[name] for name in scope)))
-        members: dict[str, list[Scope]] = {}
-        for scope, name in first_summed.items():
-            members.setdefault(links[name], []).append(scope)
         sizes = dict(self._sizes)
         groups = []
-        for scopes in members.values():
+        for scopes in linked(summed, summed.__getitem__):
             kept = tuple(sorted({name for scope in scopes for name in scope if name in new_names}))
             groups.append((scopes, JunctionTree(scopes, sizes, kept), tuple(new_names[name] for name in kept)))
         return Projection(untouched, groups)

@@ -13,10 +13,10 @@ from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Bools, Floats
 from ddn.errors import DDNError, TooLargeError, located
 from ddn.inference.belief import BLANK, Belief, Beliefs, JointBeliefs
+from ddn.inference.choice import Choice, engine_for
 from ddn.inference.engine import Engine, Move
 from ddn.inference.filter import Action, Readings
 from ddn.inference.log import Log, one_row
-from ddn.inference.methods import Choice, engine_for
 from ddn.inference.readings import options_behind, possible_readings
 from ddn.inference.refusals import check_arrays, check_own, check_row
 from ddn.inference.sets.belief import SetBelief, evened

@@ -14,7 +14,6 @@ from ddn.inference.engine import Engine, Impossible, Move, Run
 from ddn.inference.log import Log
 from ddn.inference.soft import soft_evidence, soft_names
 from ddn.inference.step_tables import StepTables, uncertain_in
-from ddn.inference.tables.dense import dense_pass, marginals_of
 from ddn.inference.tables.program import Outcome, Program
 from ddn.model.factored import Model
 from ddn.model.variables import Space, next_name
@@ -56,6 +55,8 @@ class JointEngine(Engine):
         starts = np.array([0, len(rows)])
         after = partial(self.beliefs, belief.step + len(rows), uncertain, rows.readings[-1:], belief.exact)
         if rows.numbers and len(rows) > 1 and not before.in_logs[0]:  # dense matrices are then quicker, if they suit
+            from ddn.inference.tables.dense import dense_pass, marginals_of
+
             program = self.program(Move.ADVANCE, uncertain, uncertain, soft_names(rows))
             context = self.tables.context(before, rows, Move.ADVANCE, starts)
             if dense := dense_pass(program, self.tables, self.space(uncertain), before.weights, rows, context):

@@ -14,9 +14,8 @@ import scipy  # which imports scipy.special only when it is used
 
 from ddn.arrays import Bools, Floats, Ints, grouped
 from ddn.errors import ModelError
-from ddn.model.distributions.conditional_maximisation import ConditionalMaximisation
 from ddn.model.distributions.density import Density
-from ddn.model.distributions.estimator import Training
+from ddn.model.distributions.estimator import DensityEstimator, Training
 
 # From some readings' (readings, regimes) weights, to fewer readings with the same sufficient statistics, and their
 # (fewer, regimes) weights.
@@ -87,7 +86,9 @@ class Univariate(Density):
         return self._p_values(reading)[:, 0]
 
     @classmethod
-    def estimator(cls, training: Training) -> ConditionalMaximisation:
+    def estimator(cls, training: Training) -> DensityEstimator[Any]:
+        from ddn.model.distributions.conditional_maximisation import ConditionalMaximisation
+
         return ConditionalMaximisation(cls, training)
 
 

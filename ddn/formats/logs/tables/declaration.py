@@ -11,7 +11,6 @@ from ddn.files import PathLike
 from ddn.formats import yaml_text
 from ddn.formats.logs.dates import DATE_ORDERS
 from ddn.formats.logs.sheet import folded
-from ddn.formats.packing import format_suffix
 from ddn.model.variables import STEP
 from ddn.network.plain import as_flag, as_map, as_text, fields, one_or_many, within
 from ddn.units import StepLength
@@ -82,11 +81,6 @@ class Declaration:
     @property
     def paths(self) -> list[Path]:
         return [file for table in self.tables for file in table.files if isinstance(file, Path)]
-
-
-def is_declaration(source: object) -> bool:
-    is_path = isinstance(source, str | os.PathLike)
-    return format_suffix(source) in (".yaml", ".yml") if is_path else isinstance(source, Mapping)  # type: ignore[arg-type]
 
 
 def read_declaration(source: PathLike | Mapping[str, Any]) -> Declaration:

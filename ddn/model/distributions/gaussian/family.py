@@ -11,8 +11,7 @@ import scipy  # which imports scipy.special only when it is used
 from ddn.arrays import Bools, Floats, Ints, grouped
 from ddn.errors import ModelError, listed
 from ddn.model.distributions.density import TINY, Density, Parameter
-from ddn.model.distributions.estimator import Training
-from ddn.model.distributions.gaussian.estimator import GaussianEstimator
+from ddn.model.distributions.estimator import DensityEstimator, Training
 from ddn.model.distributions.gaussian.log_density import LogDensity, log_densities
 
 # Files round to six decimals, so correlations this close are the same.
@@ -136,5 +135,7 @@ class Gaussian(Density):
         return np.asarray(scipy.special.chdtrc(np.count_nonzero(~np.isnan(reading)), np.maximum(squares, 0)))
 
     @classmethod
-    def estimator(cls, training: Training) -> GaussianEstimator:
+    def estimator(cls, training: Training) -> DensityEstimator[Any]:
+        from ddn.model.distributions.gaussian.estimator import GaussianEstimator
+
         return GaussianEstimator(training)
