@@ -111,7 +111,7 @@ def _best_rules(result: Comparison) -> Any:
     if not tuned:
         reason = next((result.left_out[name] for name in TUNED if name in result.left_out), "--policies names none")
         raise DDNError(f"there are no tuned rules to save: {reason}")
-    return max(tuned, key=lambda score: score.mean_return).policy
+    return max(tuned, key=lambda score: (not score.breaks_limits, score.mean_return)).policy
 
 
 def _print_scores(result: Comparison) -> None:

@@ -51,7 +51,6 @@ _PLAIN_NAMES = {
     "calendar": "a fixed schedule",
     "threshold": "a risk threshold",
     "inspection": "inspecting first",
-    "rule_within_limits": "a simple rule",
     "practice": "the present practice",
     "myopic": "looking one step ahead",
     "qmdp": "a simpler planner",

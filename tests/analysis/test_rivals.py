@@ -1,8 +1,10 @@
 """The tuned rivals, against the rules that a maintenance planner would write by hand."""
 
+import itertools
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -168,3 +170,70 @@ def test_a_failure_that_is_not_plain_is_asked_for_or_stated():
     bakery.failures = {"lamp": "out"}
     assert ddn.forecast(bakery).mean_steps == pytest.approx(10)
     assert best_rule(bakery.compile(), Budget()) is None
+
+
+SEAL_MOVES = np.array([[0.88, 0.12, 0], [0, 0.7, 0.3], [0, 0, 1]])
+SEAL = f"""
+    discount: 0.95
+    horizon: 12
+    decisions: {{job: {{options: [none, test, swap], default: none}}}}
+    state:
+      seal:
+        values: [good, worn, torn]
+        initial: good
+        next: {{given: [job, seal], table: {[SEAL_MOVES.tolist()] * 2 + [[[1, 0, 0]] * 3]}}}
+    sensors:
+      dye:
+        values: [clear, stained]
+        when: {{job: test}}
+        reading: {{given: [seal], table: [[0.95, 0.05], [0.1, 0.9], [0.1, 0.9]]}}
+    utilities: {{work: {{given: [job], table: [0, -1, -20]}}, loss: [{{if: {{seal: torn}}, then: -10}}]}}
+"""
+
+
+def seal_under(swaps, tests):
+    """Exactly, the cost and the highest chance of a tear, for two functions of the belief and the step."""
+    histories = [np.array([1.0, 0, 0])]  # each with its chance
+    cost = peak = 0.0
+    for step in range(12):
+        following = []
+        tears = 0.0
+        for joint in histories:
+            job = 2 if swaps(joint / joint.sum(), step) else int(tests(joint / joint.sum(), step))
+            cost += 0.95**step * ([0, 1, 20][job] * joint.sum() + 10 * joint[2])
+            tears += 0.3 * joint[1] * (job != 2)
+            after = np.array([joint.sum(), 0, 0]) if job == 2 else joint @ SEAL_MOVES
+            following += [after * [0.95, 0.1, 0.1], after * [0.05, 0.9, 0.9]] if job == 1 else [after]
+        alike = {}
+        for joint in following:
+            key = tuple((joint / joint.sum()).round(10))
+            alike[key] = alike.get(key, 0) + joint
+        histories = list(alike.values())
+        peak = max(peak, tears)
+    return cost, peak
+
+
+@pytest.mark.parametrize("chance", [0.04, *(pytest.param(each, marks=pytest.mark.slow) for each in (0.015, 0.06))])
+def test_under_a_limit_each_rival_is_the_cheapest_of_its_kind_that_keeps_to_it(chance):
+    def every(steps):
+        return lambda belief, step: (step + 1) % steps == 0
+
+    def likely(least):
+        return lambda belief, step: belief[1:].sum() >= least
+
+    def cheapest(swaps, tests):
+        return min(
+            cost for cost, peak in itertools.starmap(seal_under, itertools.product(swaps, tests)) if peak <= chance
+        )
+
+    thresholds = [likely(least) for least in (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)]
+    best = {
+        "calendar": cheapest(map(every, range(1, 13)), [every(99)]),
+        "threshold": cheapest(thresholds, [every(99)]),
+        "inspection": cheapest(thresholds, [*map(every, range(1, 7)), *thresholds[:7]]),
+    }
+    result = ddn.compare(network(SEAL).with_limits(entry_risk={"seal=torn": chance}), policies=list(best))
+    for name, cost in best.items():
+        assert result[name].limits[0].level <= chance
+        assert -result[name].mean_return == pytest.approx(cost, rel=0.03)
+    assert seal_under(likely(0.9), every(99))[1] > chance  # so the limit binds

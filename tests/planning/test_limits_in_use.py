@@ -212,10 +212,10 @@ def test_the_commands_agree(command):
     unplanned = json.loads(command(f"run belt.yaml {option} --policy default --json"))["limits"][0]
     assert unplanned["level"] == pytest.approx(1 - 0.9 * 0.8**4, abs=4 * unplanned["standard_error"])
     assert "which breaks a limit of 0.2" in command(f"run belt.yaml {option} --policy default")
-    scores = json.loads(command(f"compare belt.yaml {option} --policies planner,default,rule_within_limits --json"))
+    scores = json.loads(command(f"compare belt.yaml {option} --policies planner,default,threshold --json"))
     assert {each["name"]: each["breaks_limits"] for each in scores["policies"]} == {
         "planner": False,
-        "rule_within_limits": False,
+        "threshold": False,
         "default": True,
     }
 

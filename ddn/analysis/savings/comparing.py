@@ -16,7 +16,6 @@ from ddn.analysis.events import Condition, Event, EventLike, true_case
 from ddn.analysis.sampling_effort import MOST_STEPS, affordable_decisions, check_sampling, episodes_for
 from ddn.analysis.savings.comparison import Comparison, Score
 from ddn.analysis.savings.rivals import RULES, Rivals
-from ddn.analysis.savings.safe_rule import SAFE_RULE, rule_within_limits
 from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Bools, Ints
 from ddn.checks import check_whole_number
@@ -150,7 +149,7 @@ def standard_for(model: Model) -> dict[str, PolicyLike]:
     """The STANDARD policies, by name. Rules for maintenance make no sense in troubleshooting, which has its own."""
     if problem_in(model):
         return {"planner": "planner", "greedy": GreedyRepairs(model), "default": "default"}
-    return {name: name for name in (*STANDARD, *[SAFE_RULE] * bool(model.limits))}
+    return {name: name for name in STANDARD}
 
 
 class _Onsets:
@@ -216,7 +215,7 @@ def _labelled(*groups: Policies) -> dict[str, PolicyLike]:
         if not isinstance(group, Mapping | Sequence) or isinstance(group, str):
             raise DDNError("give the policies as a list, or as a dict by name")
         for given, policy in group.items() if isinstance(group, Mapping) else ((None, each) for each in group):
-            if isinstance(policy, str) and policy not in (*STANDARD, SAFE_RULE, *NAMED_POLICIES):
+            if isinstance(policy, str) and policy not in (*STANDARD, *NAMED_POLICIES):
                 raise DDNError(unknown("policy", policy, dict.fromkeys([*STANDARD, *NAMED_POLICIES])))
             own = policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
             name = own if given is None else str(given)
@@ -237,8 +236,6 @@ def _policy(model: Model, rivals: Rivals, given: PolicyLike, belief: Belief | No
     if given in ("myopic", "qmdp") and model.state_space.size * model.action_space.size > _MOST_FLAT_CELLS:
         sizes = f"{amount(model.state_space.size)} states and {amount(model.action_space.size)} actions"
         raise TooLargeError(f"{sizes} are too many to list")
-    if given == SAFE_RULE:
-        return rule_within_limits(model, belief)
     if given in RULES:
         return rivals.tuned(given)
     return policy_for(model, "lookahead" if given == "planner" else given, belief)

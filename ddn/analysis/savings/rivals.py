@@ -16,7 +16,7 @@ _BY_BELIEF = (UsualRules.cure, UsualRules.threshold, UsualRules.join)
 
 
 class Rivals:
-    """All of them keep spares."""
+    """All of them keep spares. Each is the best of its kind within the model's limits, or else the nearest to that."""
 
     def __init__(self, model: Model, belief: Belief | None, steps: int, scoring_seed: int) -> None:
         self._model = model
@@ -48,5 +48,5 @@ class Rivals:
     @cached_property
     def _tuner(self) -> Tuner:
         check_decisions(self._model)  # rules are tuned on the costs
-        start = None if self._belief is None else belief_in(self._model, self._belief).batch
+        start = None if self._belief is None else belief_in(self._model, self._belief)
         return Tuner(self._model, start, self._steps, self._seed)

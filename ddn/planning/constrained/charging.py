@@ -1,7 +1,7 @@
 """Keeping to limits with a method that knows nothing of them: Lagrangian relaxation, with one price for each limit.
 
 The prices are found by bisection, on simulated levels. Such a policy neither mixes nor varies its prices with the step,
-so it may stay well inside a limit. It serves where a model is too large to list, and for the simple rules.
+so it may stay well inside a limit. It serves where a model is too large to list, or has caps too.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +27,7 @@ P = TypeVar("P", bound=Policy)
 TRIES = 8
 _STEP = 4.0  # by which a price is raised or lowered, until the right one is bracketed
 _FIRST_SHARE = 0.3  # of the value, which the first price on a risk charges
-_MARGIN = 2.0  # standard errors by which simulated spending must stay inside its budget
+_MARGIN = 2.0  # standard errors by which a simulated level must stay inside its limit
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def cheapest_within(
         found = measured(model, policy, belief, work)
         _check_measurable(model, found)
         errors = np.array([each.standard_error for each in found.outcomes])
-        levels = np.array([each.level for each in found.outcomes]) + _MARGIN * errors * ~is_risk
+        levels = np.array([each.level for each in found.outcomes]) + _MARGIN * errors
         tried.append(_Try(policy, found.earned.mean, levels))
         is_over = levels > at_most
         if not (is_over.any() or prices.any()):

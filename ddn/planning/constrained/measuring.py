@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ddn.arrays import Bools, Floats, Ints
-from ddn.inference.belief import Belief
+from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Model
 from ddn.model.horizons import earlier
 from ddn.model.limits import RISK
@@ -54,78 +54,116 @@ def outcomes_of(model: Model, policy: Policy, belief: Belief | None = None) -> S
         return own
     if not model.limits or getattr(policy, "costly", False):
         return own
-    return measured(model, policy, belief, _LISTED_WORK if is_listable(model) else _WORK).outcomes
+    return measured(model, policy, belief).outcomes
 
 
-def measured(model: Model, policy: Policy, belief: Belief | None, work: float = _WORK, seed: int = 0) -> Measured:
-    """Up to the horizon, or else over 99% of the discounted future, past which spending goes on at its latest rate."""
+def checked_steps(model: Model, first: int, end: int | None) -> int:
+    """Up to the `end`, or else 99% of the discounted future."""
+    if end is not None:
+        return end - first
+    covering = math.log(_LAST_WEIGHT) / math.log(max(model.discount, _LAST_WEIGHT)) if model.discount < 1 else math.inf
+    return math.ceil(min(covering, _MOST_STEPS))
+
+
+def measured(model: Model, policy: Policy, belief: Belief | None, work: float | None = None, seed: int = 0) -> Measured:
+    work = work or (_LISTED_WORK if is_listable(model) else _WORK)
     first = 0 if belief is None else belief.step
     end = earlier(policy.end if isinstance(policy, Planner) else None, model.horizon)
-    covering = math.log(_LAST_WEIGHT) / math.log(max(model.discount, _LAST_WEIGHT)) if model.discount < 1 else math.inf
-    steps = math.ceil(min(covering, _MOST_STEPS)) if end is None else end - first
+    steps = checked_steps(model, first, end)
     episodes = max(episodes_within(model, policy, steps, work), ENOUGH_EPISODES)
     run = partial(
         run_episodes, model, steps=steps, episodes=episodes, seed=_SEED + seed, keep=0, belief=belief, expects=False
     )
     if is_listable(model):
-        expecting = _Expecting(policy, Flows(model, end), np.zeros((episodes, steps, len(model.limits))), first)
-        simulation = run(expecting)
-        flows = expecting.flows + (expecting.source.lasting_at_start() if belief is None else 0)
+        expected = ExpectedFlows(Flows(model, end), None if belief is None else belief.batch, steps, episodes)
+        simulation = run(_Noting(policy, expected))
+        flows = expected.flows
     else:
-        simulation = run(policy, watch=partial(_Counting, model, first, steps))
+        simulation = run(policy, watch=partial(DrawnFlows, model, first, steps))
         flows = np.concatenate(simulation.watched)
-    weights = model.discount ** np.arange(steps)
-    weight = float(weights.sum())
-    if end is None and model.discount < 1:
-        weights[steps // 2 :] += model.discount**steps / (1 - model.discount) / (steps - steps // 2)
     outcomes = []
-    for limit, own in zip(model.limits, flows.transpose(2, 0, 1), strict=True):
-        samples = own[:, own.mean(axis=0).argmax()] if limit.is_risk else own @ weights
-        error = float(samples.std(ddof=1)) / math.sqrt(episodes)
+    for limit, (level, error) in zip(model.limits, levels_in(model, flows, end), strict=True):
         if limit.is_risk and not is_listable(model):
             error = max(error, 1 / episodes)  # or no event would pass for no chance
-        outcomes.append(LimitOutcome.of(limit, float(samples.mean()), model.units, standard_error=error))
+        outcomes.append(LimitOutcome.of(limit, level, model.units, standard_error=error))
+    weight = float((model.discount ** np.arange(steps)).sum())
     return Measured(outcomes, simulation.estimate, weight, 0.0 if is_listable(model) else ENOUGH_EPISODES / episodes)
 
 
-@dataclass(frozen=True)
-class _Expecting:
-    """A policy that notes the (episodes, steps, limits) flows that it expects."""
+def levels_in(model: Model, flows: Floats, end: int | None) -> list[tuple[float, float]]:
+    """Each limit's level and its standard error, from (episodes, steps, limits) flows. With no `end`, spending goes on
+    at its latest rate."""
+    steps = flows.shape[1]
+    weights = model.discount ** np.arange(steps)
+    if end is None and model.discount < 1:
+        weights[steps // 2 :] += model.discount**steps / (1 - model.discount) / (steps - steps // 2)
+    by_limit = zip(model.limits, flows.transpose(2, 0, 1), strict=True)
+    return [_peak(own if limit.is_risk else own @ weights[:, None]) for limit, own in by_limit]
 
+
+def _peak(samples: Floats) -> tuple[float, float]:
+    """The highest mean of some columns, and its standard error. The highest of many noisy means is too high, so each
+    is first drawn toward their average, as far as noise explains their spread (empirical Bayes; Efron and Morris,
+    "Data analysis using Stein's estimator and its generalizations", 1975)."""
+    means = samples.mean(axis=0)
+    noise = samples.var(axis=0, ddof=1) / len(samples)
+    spread = max(float(means.var() - noise.mean()), 0.0)
+    drawn_in = means + (means.mean() - means) * noise / np.maximum(spread + noise, np.finfo(float).tiny)
+    highest = drawn_in.argmax()
+    return float(drawn_in[highest]), math.sqrt(noise[highest])
+
+
+class ExpectedFlows:
+    """The (episodes, steps, limits) flows that some episodes' beliefs expect, from a `start` or the model's."""
+
+    def __init__(self, source: Flows, start: Beliefs | None, steps: int, episodes: int) -> None:
+        self._source = source
+        self._first_step = 0 if start is None else start.step
+        self.flows = np.tile(source.lasting_at_start() * (start is None), (episodes, steps, 1))
+
+    def note(self, episodes: Ints, beliefs: Beliefs, options: Ints) -> Floats:
+        """Returns the utility that each expects."""
+        first, offsets = beliefs.flat_states()
+        cells = (slice(None), first[:, None] + offsets, beliefs.model.action_space.join(options)[:, None])
+        step = beliefs.step - self._first_step
+        chances = beliefs.probabilities
+        expected: Floats = (self._source.at(beliefs.step)[cells] * chances).sum(axis=2).T
+        self.flows[episodes, step] += expected[:, 1:]
+        if beliefs.model.ending:
+            lasting = (self._source.lasting(beliefs.step)[cells] * chances).sum(axis=2).T
+            self.flows[episodes, step + 1 :] += lasting[:, None]
+        return expected[:, 0]
+
+
+@dataclass(frozen=True)
+class _Noting:
     policy: Policy
-    source: Flows
-    flows: Floats
-    first_step: int
+    expected: ExpectedFlows
 
     def choose(self, situation: Situation) -> Ints:
         options = np.asarray(self.policy.choose(situation))
         assert situation.beliefs is not None
-        first, offsets = situation.beliefs.flat_states()
-        cells = (slice(None), first[:, None] + offsets, situation.model.action_space.join(options)[:, None])
-        step = situation.step - self.first_step
-        chances = situation.beliefs.probabilities
-        self.flows[situation.episodes, step] += (self.source.at(situation.step)[1:][cells] * chances).sum(axis=2).T
-        if situation.model.ending:
-            lasting = (self.source.lasting(situation.step)[cells] * chances).sum(axis=2).T
-            self.flows[situation.episodes, step + 1 :] += lasting[:, None]
+        self.expected.note(situation.episodes, situation.beliefs, options)
         return options
 
 
-class _Counting:
+class DrawnFlows:
     """The flows that a block's episodes drew."""
 
     def __init__(self, model: Model, first_step: int, steps: int, episodes: int) -> None:
         self._model = model
         self._first_step = first_step
-        self._flows = np.zeros((episodes, steps, len(model.limits)))
+        self.flows = np.zeros((episodes, steps, len(model.limits)))
         self._states = np.zeros((episodes, len(model.states)), np.int64)
 
     def see(self, moment: Moment) -> Bools | None:
         model = self._model
+        if not model.limits:
+            return None
         before = self._states[moment.rows]
         self._states[moment.rows] = moment.states
         for number, limit in enumerate(model.limits):
-            flows = self._flows[:, max(moment.elapsed - 1, 0) :, number]
+            flows = self.flows[:, max(moment.elapsed - 1, 0) :, number]
             if limit.kind == RISK:  # an episode that has ended stays as it is
                 flows[moment.rows, : None if model.ending else 1] = holds(model, limit, moment.states)[:, None]
             elif not moment.elapsed:
@@ -155,4 +193,4 @@ class _Counting:
         return np.asarray(paid)
 
     def result(self) -> Floats:
-        return self._flows
+        return self.flows

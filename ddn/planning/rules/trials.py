@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from ddn.inference.log import Log
 from ddn.model.factored import Model, State
 from ddn.model.spending import spending_of
 from ddn.model.structure import Structure, total_cells
+from ddn.model.variables import Space
 from ddn.planning.budget import work_of
+from ddn.planning.constrained.flows import Flows
+from ddn.planning.constrained.measuring import DrawnFlows, ExpectedFlows, is_listable, levels_in
 from ddn.planning.rules.conditions import chances_in
 from ddn.planning.rules.part_filter import PartFilter, reads_in_full
 from ddn.planning.rules.policy import Rank, RulePolicy
@@ -22,6 +26,7 @@ from ddn.simulation.policy import Situation
 from ddn.simulation.sampler import Sampler
 from ddn.simulation.stages import chosen_in_stages, heeds_chance
 from ddn.simulation.starting import drawn_start
+from ddn.simulation.watching import Moment
 
 # The real filter is about as quick as its stand-in up to so many cells for each hidden value, in so many unlike parts.
 _CELLS_A_VALUE = 12
@@ -47,6 +52,11 @@ class _WholeFilter:
         return chances_in(self.beliefs, names)
 
 
+class Scores(NamedTuple):
+    returns: Floats  # (settings,) means; -inf for one that leaves the model's demands unmet
+    levels: Floats  # (settings, limits)
+
+
 class Trials:
     def __init__(self, model: Model, parts: Sequence[State], start: Beliefs | None) -> None:
         """`parts` are the variables that the rules are about."""
@@ -55,9 +65,11 @@ class Trials:
         self._parts = len(parts)
         self.share_running = 1.0  # of the last trial's steps, those that came before an ending
         self._tracker: _WholeFilter | PartFilter
-        if tracker := _real_filter(model, hidden):
+        self._flows = Flows(model, model.horizon) if model.limits and is_listable(model) else None
+        if tracker := Filter(model) if self._flows else _real_filter(model, hidden):
             self._tracker = _WholeFilter(tracker)
             self._belief_cells = 8 * tracker.cells + 60 * len(hidden)
+            self._belief_cells += 4 * len(model.limits) * Space(model.hidden).size if self._flows else 0
         else:
             model = replace(model, sensors=tuple(replace(each, density=None) for each in model.sensors))  # in bins
             self._tracker = PartFilter(model, hidden)
@@ -77,9 +89,8 @@ class Trials:
         passes = 2 * model.stages.count - 1  # each later stage takes a step of its own, and a filter's
         return work_of(calls=passes * calls), work_of(cells=passes * cells)
 
-    def returns(self, ranks: Sequence[Rank], least: Floats, episodes: int, steps: int, seed: int) -> Floats:
-        """(settings, episodes). `least` is (ranks, settings): the urgency that each needs, or inf if it is not used.
-        A setting that leaves the model's demands unmet earns -inf."""
+    def scores(self, ranks: Sequence[Rank], least: Floats, episodes: int, steps: int, seed: int) -> Scores:
+        """`least` is (ranks, settings): the urgency that each needs, or inf if it is not used."""
         model = self._model
         settings = least.shape[1]
         policy = RulePolicy(model, [], "", tuple(ranks), needs_history=False)
@@ -93,6 +104,9 @@ class Trials:
         spent: Floats = np.zeros((len(running), len(model.caps)))
         if self._start is not None:
             spent += self._start.spending()
+        meter = ExpectedFlows(self._flows, self._start, steps, len(running)) if self._flows else None
+        drawn = DrawnFlows(model, first, steps, len(running))
+        drawn.see(Moment(0, running, states, rows.actions, rows.readings, returns))
         for elapsed, step in enumerate(range(first, first + steps)):
             if model.ending and not (going_on := rows.readings[:, -1] == 0).all():
                 running = running[going_on]
@@ -112,13 +126,20 @@ class Trials:
             if model.caps:
                 spent = spending_of(model).after(spent, situation.observed, options, step)
             after, rows, found = move(options)
+            if meter and isinstance(self._tracker, _WholeFilter):
+                earned = meter.note(running, self._tracker.beliefs, options)
+            else:
+                earned = self._earned(found, after, rows, step)
+                drawn.see(Moment(elapsed + 1, running, after, options, rows.readings, earned))
             self._tracker.advance(states, after, rows, step)
             states = after
             taken += len(running)
-            returns[running] += model.discount**elapsed * self._earned(found, states, rows, step)
+            returns[running] += model.discount**elapsed * earned
             returns[running[is_forbidden]] = -np.inf
         self.share_running = min(taken / (steps * len(returns)), 1)
-        return returns.reshape(episodes, settings).T
+        flows = (meter or drawn).flows
+        levels = [[level for level, _ in levels_in(model, flows[k::settings], model.horizon)] for k in range(settings)]
+        return Scores(returns.reshape(episodes, settings).mean(axis=0), np.array(levels))
 
     def _chosen(
         self, policy: RulePolicy, situation: Situation, least: Floats, move: Callable[[Ints], tuple[Ints, Log, Floats]]

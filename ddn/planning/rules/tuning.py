@@ -3,6 +3,9 @@
 It is a local search in rounds. The first tries settings all over their ranges, later ones fewer and fewer of the
 leaders' neighbours, and the last only the leaders. Each round has new random numbers, so a lucky candidate does
 not last. The result is a local optimum at best, up to the noise of the simulation.
+
+Under a model's limits, the best candidate that keeps to them leads. The optimum lies on their edge, so the search also
+goes on from those that earn more and break them least.
 """
 
 import math
@@ -14,9 +17,10 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.errors import DDNError
-from ddn.inference.belief import Beliefs
+from ddn.inference.belief import Belief
 from ddn.model.factored import Model
 from ddn.planning.budget import Budget
+from ddn.planning.constrained.measuring import checked_steps, measured
 from ddn.planning.rules.policy import Rank, RulePolicy
 from ddn.planning.rules.reading import Reader, rule_policy
 from ddn.planning.rules.trials import Trials
@@ -30,6 +34,7 @@ _MOST_WORK = 2.0
 _THOROUGH = 3  # times as much, for a rival: a weak one would flatter every saving
 _THOROUGH_ROUNDS = 3  # at least, however long the episodes are: one of each kind
 _MOST_ROUNDS = 6
+_AT_THE_EDGE = 2  # times the episodes in the last two rounds, since at a limit cost is not flat as at a free optimum
 _LAST_WEIGHT = 0.05  # the discount at which a trial stops
 _UNDISCOUNTED_STEPS = 200  # as in a comparison
 _FEWEST_EPISODES = 2  # of each candidate; with fewer, the first guess stands
@@ -38,6 +43,8 @@ _FEWEST_CANDIDATES = 10  # the leaders, and a step each way in a few slots
 _MOST_CANDIDATES = 64  # in a round; more would each add a rule to simulate
 _LEADERS = 3  # whose neighbours are tried
 _FINALISTS = 5
+_MOST_CONFIRMED = 8
+_ROUNDING = 1e-9  # of a limit, by which a level that meets it exactly may pass it
 _SEED = 1_000_003  # added to the one that scores
 
 Pick = tuple[int, int] | None  # a ladder and a place on it
@@ -65,7 +72,7 @@ class _Round:
 class Tuner:
     """Tunes for some `steps` from a `start`, on other random numbers than `seed` gives."""
 
-    def __init__(self, model: Model, start: Beliefs | None, steps: int | None, seed: int = 0) -> None:
+    def __init__(self, model: Model, start: Belief | None, steps: int | None, seed: int = 0) -> None:
         if undecided := [each.name for each in model.decisions if each.default is None]:
             raise DDNError(f"{undecided[0]} has no default")
         wears = [wear for wear in wear_in(model) if wear.parts[0].jobs]
@@ -76,12 +83,15 @@ class Tuner:
             )
         parts = [state for wear in wears for state in wear.states]
         self._model = model
+        self._belief = start
         self._steps = _weighty_steps(model.discount, steps)
+        if model.limits:  # a risk holds in every step, however little that counts
+            self._steps = checked_steps(model, 0 if start is None else start.step, model.horizon)
         self._seed = seed + _SEED
         self._quick_work = min(max(_WORK_A_PART * len(parts), _LEAST_WORK), _MOST_WORK)
         self._kinds = [UsualRules(model, wear, self._steps) for wear in wears]
         self._orders = list(order_slots(model, wears))
-        self._trials = Trials(model, parts, start)
+        self._trials = Trials(model, parts, None if start is None else start.batch)
         self._reader = Reader(model)
         self._ranks: dict[Writer, list[Rank]] = {}
 
@@ -104,18 +114,37 @@ class Tuner:
         rounds, steps, batch = self._effort(slots, budget)
         found = {setting.words for setting in after}
         leaders = [tuple(_first_pick(slot, found) for slot in slots)]
+        earlier: list[Candidate] = []
         budget = budget or Budget()
         for number in range(rounds if batch >= _FEWEST_EPISODES * _FEWEST_CANDIDATES else 0):
             # Episodes that reach an ending leave work over for more.
             trial = _Round(steps, int(batch / self._trials.share_running), self._seed + number)
             size = min(math.isqrt(trial.batch), _MOST_CANDIDATES)
             size = max(size // max(number, 1), _FEWEST_CANDIDATES)
+            if self._model.limits and number >= rounds - 2:
+                trial = replace(trial, batch=_AT_THE_EDGE * trial.batch)
             proposed = _proposed(slots, leaders, size, random, number, rounds)
             fitting = [each for each in proposed if needs is None or needs in _roles(slots, each)]
-            leaders = self._ranked(slots, fitting[:size], trial, budget)
+            within, tempting = self._ranked(slots, fitting[:size], trial, budget)
+            leaders = list(_in_turns([within, tempting]))
+            earlier = [*within[:_FINALISTS], *earlier]
             if budget.interruption() or (number and len(fitting) <= _FINALISTS):  # then there is no more to try
                 break
-        return [slot.ladders[pick[0]][pick[1]] for slot, pick in zip(slots, leaders[0], strict=True) if pick]
+        return self._confirmed([_settings(slots, each) for each in dict.fromkeys(earlier or leaders)])
+
+    def _confirmed(self, finalists: Sequence[list[Setting]]) -> list[Setting]:
+        """The first, if it keeps to the limits in a longer simulation of its own; or else the best that does there. A
+        round's few episodes tend to miss the rare ones that carry a risk."""
+        if not (self._model.limits and finalists[1:]):
+            return finalists[0]
+        standings = []
+        for settings in finalists[:_MOST_CONFIRMED]:
+            found = measured(self._model, self.policy(settings), self._belief)
+            (excess,) = _excesses(self._model, np.array([[each.level for each in found.outcomes]]))
+            if not (excess or standings):
+                return settings
+            standings.append((excess, -found.earned.mean))
+        return finalists[standings.index(min(standings))]
 
     def _effort(self, slots: Sequence[Slot], budget: Budget | None) -> tuple[int, int, int]:
         """The rounds, their steps and their episodes. At most half of the work goes on the overhead of batches."""
@@ -131,26 +160,31 @@ class Tuner:
 
     def _ranked(
         self, slots: Sequence[Slot], candidates: list[Candidate], trial: _Round, budget: Budget
-    ) -> list[Candidate]:
-        """The best first. Of equals only one is kept: that which is ready for a failure, or else has fewer rules."""
+    ) -> tuple[list[Candidate], list[Candidate]]:
+        """Those that keep to the limits, the best first, or else the one that is nearest to that; and those that earn
+        more, the nearest first. Of equals only one is kept: that which is ready for a failure, or has fewer rules."""
         if len(candidates) == 1:
-            return candidates
+            return candidates, []
         ranks, least = self._side_by_side(slots, candidates)
         episodes = min(trial.batch // len(candidates), _MOST_EPISODES)
-        means = self._trials.returns(ranks, least, episodes, trial.steps, trial.seed).mean(axis=1)
+        means, levels = self._trials.scores(ranks, least, episodes, trial.steps, trial.seed)
+        excesses = np.where(np.isfinite(means), _excesses(self._model, levels), np.inf)
         overhead, each = self._trials.work_of_a_step(len(ranks))
         budget.spent += trial.steps * (overhead + each * episodes * len(candidates) * self._trials.share_running)
         if not np.isfinite(means).any():
             raise DDNError("the model demands options that the usual rules do not take")
 
-        def standing(number: int) -> tuple[float, int, int]:
+        def standing(number: int) -> tuple[float, float, int, int]:
             roles = _roles(slots, candidates[number])
-            return -means[number], -roles.count(Role.CURE), len(roles)
+            return excesses[number], -means[number], -roles.count(Role.CURE), len(roles)
 
-        distinct: dict[float, Candidate] = {}
+        distinct: dict[float, int] = {}
         for number in sorted(range(len(candidates)), key=standing):
-            distinct.setdefault(means[number], candidates[number])
-        return list(distinct.values())
+            distinct.setdefault(means[number], number)
+        best, *others = distinct.values()
+        within = [best, *(each for each in others if not excesses[each])]
+        tempting = [each for each in others if means[each] > means[best]]
+        return [candidates[each] for each in within], [candidates[each] for each in tempting]
 
     def _side_by_side(self, slots: Sequence[Slot], candidates: Sequence[Candidate]) -> tuple[list[Rank], Floats]:
         """All the candidates' rules in one list, and the (rules, candidates) urgency at which each applies."""
@@ -175,6 +209,17 @@ def _weighty_steps(discount: float, steps: int | None) -> int:
         return steps or _UNDISCOUNTED_STEPS
     weighty = math.ceil(math.log(_LAST_WEIGHT) / math.log(discount)) if discount else 1
     return min(weighty, steps or weighty)
+
+
+def _excesses(model: Model, levels: Floats) -> Floats:
+    """For (candidates, limits) levels, the most by which each breaks a limit, as a share of that."""
+    at_most = np.array([limit.at_most for limit in model.limits])
+    scales = np.where(at_most == 0, 1.0, np.abs(at_most))
+    return np.asarray(((levels - at_most) / scales - _ROUNDING).max(axis=1, initial=0))
+
+
+def _settings(slots: Sequence[Slot], candidate: Candidate) -> list[Setting]:
+    return [slot.ladders[pick[0]][pick[1]] for slot, pick in zip(slots, candidate, strict=True) if pick]
 
 
 def _roles(slots: Sequence[Slot], candidate: Candidate) -> list[Role]:
