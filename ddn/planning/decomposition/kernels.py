@@ -5,7 +5,7 @@ others, in time linear in their number. Arrays over cells or columns have a last
 convolutions done side by side.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,13 @@ class _Held(NamedTuple):
     worths: Floats  # (columns, slots) of each pattern to the component in turn
 
 
+def _copy(target: Any, source: Any) -> None:
+    """Of a matrix. numba takes seconds to compile the assignment of one array to another."""
+    for row in range(source.shape[0]):
+        for column in range(source.shape[1]):
+            target[row, column] = source[row, column]
+
+
 def _contract(out: Floats, at: Ints, left: Floats, left_at: Ints, right: Floats, right_at: Ints, slots: Ints) -> None:
     """Sum a product over the arcs. Both passes and their meeting are this, with the arcs' three ends in other roles."""
     out[:] = 0.0
@@ -74,7 +81,7 @@ def _leave_one_out(chances: Floats, tables: Floats, arcs: Arcs, components: int)
     """For (components, columns, slots) chances of patterns and (cells, slots) utilities, the expected utility of each
     pattern to each of the first `components`, over the others' patterns."""
     after = np.empty((len(chances) + 1, *tables.shape))
-    after[-1] = tables
+    _copy(after[-1], tables)
     for i in range(len(chances) - 1, 0, -1):
         _contract(after[i], arcs.sources, chances[i], arcs.columns, after[i + 1], arcs.targets, arcs.slots)
     worths = np.empty(chances[:components].shape)
@@ -167,15 +174,19 @@ def _start(held: _Held, prospects: Prospects, units: Units, unit: int) -> bool:
     wanted = False
     for i, action in enumerate(units.fixed[unit]):
         if action == FREE:
-            favourite = units.alone[unit, i].argmax()
+            favourite = 0
+            for other in range(units.alone.shape[2]):
+                if units.alone[unit, i, other] > units.alone[unit, i, favourite]:
+                    favourite = other
             action = 0 if units.alone[unit, i, 0] > -np.inf else favourite
             wanted = wanted or action != favourite
         _hold(held, prospects, i, units.rows[unit, i], action, units.first_plans[i])
     return wanted
 
 
-def _totals(held: _Held, prospects: Prospects, units: Units, unit: int, totals: Floats) -> None:
-    """After a sweep: the couplings' utility in the slots NOW, LIMITS and LATER, the components' own, and the stake."""
+def _totals(held: _Held, prospects: Prospects, units: Units, unit: int, totals: Floats) -> float:
+    """After a sweep: the couplings' utility in the slots NOW, LIMITS and LATER, the components' own, and the stake.
+    Returns their sum."""
     totals[:] = 0.0
     for cell in range(held.after.shape[1]):
         for slot in range(held.after.shape[2]):
@@ -184,6 +195,10 @@ def _totals(held: _Held, prospects: Prospects, units: Units, unit: int, totals: 
     for i, row in enumerate(units.rows[unit]):
         totals[3] += prospects.values[row, held.actions[i], held.plans[i]]
     totals[4] = -units.stakes[unit] * np.exp(_log_overlap(held, units, unit))
+    score = 0.0
+    for total in totals:
+        score += total
+    return score
 
 
 def _ascend(prospects: Prospects, units: Units, arcs: Arcs) -> tuple[Ints, Ints, Floats, int]:
@@ -197,10 +212,11 @@ def _ascend(prospects: Prospects, units: Units, arcs: Arcs) -> tuple[Ints, Ints,
     held = _Held(choice[0], choice[1], np.zeros((count, columns, slots)), after, before, np.zeros((columns, slots)))
     best_choices = np.zeros((len(units.rows), 2, count), np.int64)
     best_totals = np.zeros((len(units.rows), 5))
-    totals = np.zeros(5)
+    totals = np.zeros((1, 5))
     sweeps = 0
     for unit in range(len(units.rows)):
-        after[count] = units.tables[unit]
+        _copy(after[count], units.tables[unit])
+        best = -np.inf
         for eager in (False, True):
             if not _start(held, prospects, units, unit) and eager:
                 break
@@ -209,12 +225,13 @@ def _ascend(prospects: Prospects, units: Units, arcs: Arcs) -> tuple[Ints, Ints,
                 greedy = eager and sweep == 0
                 if not _sweep(held, prospects, units, arcs, unit, greedy) and not greedy:
                     break
-            _totals(held, prospects, units, unit, totals)
-            if not eager or totals.sum() > best_totals[unit].sum():
-                best_choices[unit] = choice
-                best_totals[unit] = totals
+            score = _totals(held, prospects, units, unit, totals[0])
+            if not eager or score > best:
+                best = score
+                _copy(best_choices[unit], choice)
+                _copy(best_totals[unit : unit + 1], totals)
     return best_choices[:, 0], best_choices[:, 1], best_totals, sweeps
 
 
-leave_one_out = Kernel(_leave_one_out, [_contract])
-ascend = Kernel(_ascend, [_contract, _hold, _best_response, _log_overlap, _sweep, _start, _totals])
+leave_one_out = Kernel(_leave_one_out, [_copy, _contract])
+ascend = Kernel(_ascend, [_copy, _contract, _hold, _best_response, _log_overlap, _sweep, _start, _totals])

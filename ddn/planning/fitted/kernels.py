@@ -60,71 +60,159 @@ def _predict(belief: Floats, transitions: Floats, predicted: Floats) -> None:
             predicted[after] += belief[x] * transitions[x, after]
 
 
-def _back_up(
-    problem: LocalProblem, layer: int, seen: int, belief: Floats, later: Floats, found: Floats, scratch: Floats
-) -> None:
-    """Fill `found`, (A, H + 1), with each action's best vector at a belief, and then its value there."""
-    size = len(belief)
-    for action in range(len(found)):
+class Batch(NamedTuple):
+    """Room for backing up the points of one observed value. They are the last axis, so that loops are vectorised."""
+
+    found: Floats  # (A, H + 1, K) each action's best vector at each point, and then its value there
+    predicted: Floats  # (H, K)
+    slopes: Floats  # (H, K)
+    shares: Floats  # (A, K) of the draws in which each action is chosen
+    values: Floats  # (K,)
+    most: Floats  # (K,) the greatest of the values so far
+    best: Ints  # (K,) what had it
+
+    @classmethod
+    def of(cls, actions: int, hidden: int, points: int) -> "Batch":
+        shapes = ((actions, hidden + 1), (hidden,), (hidden,), (actions,), (), ())
+        return cls._make([*(np.zeros((*shape, points)) for shape in shapes), np.zeros(points, np.int64)])
+
+
+def _add_scaled(total: Floats, scale: float, row: Floats) -> None:
+    for k in range(len(total)):
+        total[k] += scale * row[k]
+
+
+def _keep_best(batch: Batch, number: int, values: Floats, bonus: float) -> None:
+    """Note `number` at the points where its values, with the bonus, are the greatest so far."""
+    most = batch.most
+    best = batch.best
+    for k in range(len(values)):
+        is_better = number == 0 or values[k] + bonus > most[k]
+        best[k] = number if is_better else best[k]
+        most[k] = values[k] + bonus if is_better else most[k]
+
+
+def _add_reading(batch: Batch, reading: Floats, vectors: Floats) -> None:
+    """As one round of `_slope`, at all the points."""
+    for number in range(len(vectors)):
+        batch.values[:] = 0.0
+        for x in range(len(reading)):
+            if reading[x] != 0:
+                _add_scaled(batch.values, reading[x] * vectors[number, x], batch.predicted[x])
+        _keep_best(batch, number, batch.values, 0.0)
+    for x in range(len(reading)):
+        for k in range(len(batch.best)):
+            batch.slopes[x, k] += reading[x] * vectors[batch.best[k], x]
+
+
+def _is_ruled_out(bonuses: Floats, action: int) -> bool:
+    """In every draw. Most combinations of a job and a count of jobs are."""
+    draw = 0
+    while draw < len(bonuses) and bonuses[draw, action] <= NEVER:
+        draw += 1
+    return draw == len(bonuses)
+
+
+def _back_up(problem: LocalProblem, layer: int, seen: int, points: Floats, later: Floats, batch: Batch) -> None:
+    """Fill `batch.found` for (H, K) points."""
+    size = len(points)
+    for action in range(len(batch.found)):
+        found = batch.found[action]
+        if action and _is_ruled_out(problem.bonuses[layer, seen], action):
+            found[size][:] = NEVER
+            continue
         for x in range(size):
-            found[action, x] = problem.rewards[layer, seen, action, x]
+            found[x][:] = problem.rewards[layer, seen, action, x]
         for branch in range(problem.successors.shape[2]):
             after = problem.successors[seen, action, branch]
             transitions = problem.transitions[layer, seen, action, branch]
-            _predict(belief, transitions, scratch[0])
-            _slope(scratch[0], problem.readings[layer, action, after], later[after], scratch[1], scratch[2])
+            total = 0.0
+            for y in range(size):
+                batch.predicted[y][:] = _TRACE
+                batch.slopes[y][:] = 0.0
+                for x in range(size):
+                    total += transitions[x, y]
+                    _add_scaled(batch.predicted[y], transitions[x, y], points[x])
+            if total == 0:
+                continue
+            for reading in range(problem.readings.shape[3]):
+                _add_reading(batch, problem.readings[layer, action, after, reading], later[after])
             for x in range(size):
                 for y in range(size):
-                    found[action, x] += problem.discounts[layer, seen] * transitions[x, y] * scratch[1, y]
-        found[action, size] = 0.0
+                    _add_scaled(found[x], problem.discounts[layer, seen] * transitions[x, y], batch.slopes[y])
+        found[size][:] = 0.0
         for x in range(size):
-            found[action, size] += belief[x] * found[action, x]
+            for k in range(points.shape[1]):
+                found[size, k] += points[x, k] * found[x, k]
 
 
-def _chosen(found: Floats, bonuses: Floats) -> int:
-    best = 0
-    for action in range(1, len(found)):
-        if found[action, -1] + bonuses[action] > found[best, -1] + bonuses[best]:
-            best = action
-    return best
+def _mix(batch: Batch, bonuses: Floats, mixed: Floats) -> None:
+    """Fill `mixed`, (K, H), with the mean over the draws of the chosen action's vector and bonus."""
+    count, size = mixed.shape
+    actions = len(batch.found)
+    for action in range(actions):
+        batch.shares[action][:] = 0.0
+    batch.values[:] = 0.0
+    for draw in range(len(bonuses)):
+        for action in range(actions):
+            if action == 0 or bonuses[draw, action] > NEVER:
+                _keep_best(batch, action, batch.found[action, size], bonuses[draw, action])
+        for k in range(count):
+            batch.shares[batch.best[k], k] += 1.0
+            if bonuses[draw, batch.best[k]] > NEVER:
+                batch.values[k] += bonuses[draw, batch.best[k]]
+    for k in range(count):
+        for x in range(size):
+            total = batch.values[k]
+            for action in range(actions):
+                if batch.found[action, size, k] > NEVER / 2:
+                    total += batch.shares[action, k] * batch.found[action, x, k]
+            mixed[k, x] = total / len(bonuses)
 
 
 def _sweep(
-    problem: LocalProblem, layers: Ints, points: Floats, origins: Ints, origin: Floats, vectors: Floats, scratch: Floats
+    problem: LocalProblem, layers: Ints, points: Floats, origins: Ints, origin: Floats, vectors: Floats, batch: Batch
 ) -> None:
-    """Back up all `points`, (Y, K, H), at each of `layers` in turn: from the next layer, or from itself when it is
+    """Back up all `points`, (Y, H, K), at each of `layers` in turn: from the next layer, or from itself when it is
     repeated. As in relative value iteration, each observed value's vectors are then shifted by the value of one state:
     the belief `origin`, at its entry in `origins`."""
-    size = points.shape[2]
-    found = np.empty((problem.rewards.shape[2], size + 1))
-    shares = np.empty(len(found))
-    new = np.empty_like(points)
+    observed, size, count = points.shape
+    new = np.empty((observed, count, size))
     before = len(vectors) - 1
     for layer in layers:
-        later = vectors[before]
-        before = layer
-        for y in range(points.shape[0]):
-            bonuses = problem.bonuses[layer, y]
-            for k in range(points.shape[1]):
-                _back_up(problem, layer, y, points[y, k], later, found, scratch)
-                bonus = 0.0
-                for action in range(len(found)):
-                    shares[action] = 0.0
-                for draw in range(len(bonuses)):
-                    action = _chosen(found, bonuses[draw])
-                    shares[action] += 1 / len(bonuses)
-                    if bonuses[draw, action] > NEVER:
-                        bonus += bonuses[draw, action] / len(bonuses)
-                for x in range(size):
-                    new[y, k, x] = bonus
-                    for action in range(len(found)):
-                        if found[action, size] > NEVER / 2:
-                            new[y, k, x] += shares[action] * found[action, x]
-        for y in range(points.shape[0]):
+        for y in range(observed):
+            _back_up(problem, layer, y, points[y], vectors[before], batch)
+            _mix(batch, problem.bonuses[layer, y], new[y])
+        for y in range(observed):
             shift = _best(new[origins[y]], origin)[1]
-            for k in range(points.shape[1]):
+            for k in range(count):
                 for x in range(size):
                     vectors[layer, y, k, x] = new[y, k, x] - shift
+        before = layer
+
+
+def _greedy(
+    problem: LocalProblem, layer: int, seen: int, belief: Floats, later: Floats, draw: int, scratch: Floats
+) -> int:
+    """The best action at a belief, with one draw of the bonuses."""
+    best = 0
+    most = -np.inf
+    for action in range(problem.rewards.shape[2]):
+        value = problem.bonuses[layer, seen, draw, action]
+        if action and value <= NEVER:
+            continue
+        for x in range(len(belief)):
+            value += belief[x] * problem.rewards[layer, seen, action, x]
+        for branch in range(problem.successors.shape[2]):
+            after = problem.successors[seen, action, branch]
+            _predict(belief, problem.transitions[layer, seen, action, branch], scratch[0])
+            _slope(scratch[0], problem.readings[layer, action, after], later[after], scratch[1], scratch[2])
+            for x in range(len(belief)):
+                value += problem.discounts[layer, seen] * scratch[0, x] * scratch[1, x]
+        if value > most:
+            best = action
+            most = value
+    return best
 
 
 def _advance(
@@ -173,7 +261,6 @@ def _simulate(
     given its state in every layer on its `path`. `shares` say how far through its layer each step is, and later
     episodes are noted later. In the last layer, that is after `waits` further steps. One that `goes_on` starts where
     the episode before it stopped."""
-    found = np.empty((problem.rewards.shape[2], beliefs.shape[2] + 1))
     last = len(seen) - 1
     used = 0
     for episode in range(seen.shape[1]):
@@ -191,8 +278,8 @@ def _simulate(
                 for x in range(beliefs.shape[2]):
                     beliefs[layer, episode, x] = beliefs[now, episode, x]
             later = vectors[min(layer + 1, len(vectors) - 1)]
-            _back_up(problem, layer, y, beliefs[now, episode], later, found, scratch)
-            action = _chosen(found, problem.bonuses[layer, y, int(uniforms[used, 0] * problem.bonuses.shape[2])])
+            draw = int(uniforms[used, 0] * problem.bonuses.shape[2])
+            action = _greedy(problem, layer, y, beliefs[now, episode], later, draw, scratch)
             for x in range(beliefs.shape[2]):
                 beliefs[noted, episode, x] = beliefs[now, episode, x]
             seen[noted, episode] = _advance(
@@ -249,9 +336,8 @@ def _slopes(
                         slopes[((action * contexts + context) * own + y) * size + x, case] = scratch[1, x]
 
 
-_HELPERS = (_best, _slope, _predict, _back_up, _chosen, _advance)
-SWEEP = Kernel(_sweep, _HELPERS)
-SIMULATE = Kernel(_simulate, _HELPERS)
+SWEEP = Kernel(_sweep, (_best, _add_scaled, _keep_best, _add_reading, _is_ruled_out, _back_up, _mix))
+SIMULATE = Kernel(_simulate, (_best, _slope, _predict, _greedy, _advance))
 SPREAD = Kernel(_spread)
-SLOPES = Kernel(_slopes, _HELPERS)
+SLOPES = Kernel(_slopes, (_best, _slope))
 KERNELS = (SWEEP, SIMULATE, SPREAD, SLOPES)

@@ -9,7 +9,7 @@ from ddn.arrays import Floats, Ints
 from ddn.inference.belief import drawn
 from ddn.planning.budget import work_of
 from ddn.planning.circuit import ZERO
-from ddn.planning.fitted.kernels import NEVER, SIMULATE, SPREAD, SWEEP, LocalProblem
+from ddn.planning.fitted.kernels import NEVER, SIMULATE, SPREAD, SWEEP, Batch, LocalProblem
 from ddn.planning.fitted.step import ROUNDING, ClusterSlots
 
 DRAWS = 64  # of the bonuses, which tells the chance that an action wins to about a twentieth
@@ -115,7 +115,9 @@ class LocalSolver:
         origins = np.arange(len(self._start)) // own * own + likeliest % own
         origin = self._start[likeliest] / self._start[likeliest].sum()
         kernel = SWEEP.sized(self._sweep * len(layers))
-        kernel(problem, layers, self._points(), origins, origin, self._vectors, self._scratch)
+        points = np.ascontiguousarray(self._points().swapaxes(1, 2))
+        batch = Batch.of(self._successors.shape[1], *points.shape[1:])
+        kernel(problem, layers, points, origins, origin, self._vectors, batch)
 
     def simulate(
         self, problem: LocalProblem, path: Ints, span: float, stride: int, random: np.random.Generator
