@@ -22,12 +22,12 @@ from ddn.planning.pomdp.sampling import BeliefSampler
 from ddn.planning.pomdp.vectors import batches
 from ddn.planning.pomdp.waiting import Waiting
 
-_LOOP_BELIEFS = 64  # in a sweep, which adds a vector for every one
+LOOP_BELIEFS = 64  # in a sweep, which adds a vector for every one
 _DEPTH_A_SWEEP = 8  # a sweep of all those costs about as much as this many steps of a run
 _RANDOM_STEPS = 2  # at most, on average, in a run; with more it would never reach an old age
 _WAITING_DEPTH = 16  # of the runs between waits, which need only cover a job and what it leads to
 _WAITING_RUNS = 6
-_WAITING_SWEEPS = 3  # one to open the loop, one to close it, and one for a job that comes in two steps
+_SHORTEST_LOOP = 3  # sweeps: one to open the loop, one to close it, and one for a job that comes in two steps
 _STALLED = 0.9  # of the gap is left since the last loop
 _KRYLOV_STEPS = 12  # each goes once round the loop, and what they leave is allowed for
 
@@ -65,12 +65,16 @@ class ControllerSearch:
         _close_loop(self._lower, sweeps, self._lower.sweep)
         self._last_cost = budget.spent - began
 
+    def improve_at(self, beliefs: Sweep) -> None:
+        """The shortest loop, at beliefs that already stand for their own successors."""
+        _close_loop(self._lower, [self._spread_over(beliefs)] * _SHORTEST_LOOP, self._lower.sweep)
+
     def improve_by_waiting(self, waiting: Waiting, roots: list[Root], gaps: Floats, precision: float) -> None:
         """A loop of long waits and single steps, at beliefs that follow the roots and the ends of earlier waits."""
         steps = []
         for starts in filter(None, (roots, waiting.arrivals)):
             steps += self._sampler.collect(starts, _WAITING_RUNS, _WAITING_DEPTH, precision, 1 / _WAITING_RUNS)
-        sweeps = [self._spread_over(steps)] * _WAITING_SWEEPS
+        sweeps = [self._spread_over(steps)] * _SHORTEST_LOOP
         _close_loop(self._lower, sweeps, lambda sweep: waiting.sweep(sweep) + self._lower.sweep(sweep))
 
     def _spread_over(self, steps: Sweep) -> Sweep:
@@ -80,14 +84,14 @@ class ControllerSearch:
         met: dict[Place, dict[bytes, Floats]] = defaultdict(dict)
         for place, beliefs in steps:
             met[place] |= {belief_key(belief): belief for belief in beliefs}
-        skip = 1 + sum(map(len, met.values())) // _LOOP_BELIEFS
+        skip = max(math.ceil(sum(map(len, met.values())) / LOOP_BELIEFS), 1)
         chosen = {place: np.array([*distinct.values()][::-skip]) for place, distinct in met.items()}
         for place in met:
             chosen[place] = chosen[place][batches(space, place, len(chosen[place]))[0]]
             branching = space.branching(place)
             typical = chosen[place].mean(axis=0, keepdims=True)
             for fan, successors in zip(branching.fans, branching.successors(typical), strict=True):
-                if successors.any() and len(chosen) < _LOOP_BELIEFS:
+                if successors.any() and len(chosen) < LOOP_BELIEFS:
                     chosen.setdefault(space.after(place, fan), successors.sum(axis=1) / successors.sum())
         return list(chosen.items())
 

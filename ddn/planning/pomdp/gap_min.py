@@ -72,12 +72,13 @@ class GapMin:
                 )
         model.solve(first_layer, _SLACK * gap)
 
-    def busiest(self) -> Iterator[tuple[Place, Floats]]:
-        """Batches of the points that the latest round visited most, deepest first."""
+    def busiest(self, count: int = _BUSIEST, *, fill: bool = False) -> Iterator[tuple[Place, Floats]]:
+        """Batches of the points that the latest round visited most, deepest first. With `fill`, points that it did not
+        visit make up the count."""
         for layer in sorted(self._flows, reverse=True):
             visits = self._flow(layer).reshape(self.model.values[layer].shape).sum(axis=1)
             is_busy = np.zeros(len(visits), bool)
-            is_busy[_largest(visits, _BUSIEST)] = True
+            is_busy[_largest(visits + fill * 1e-300, count)] = True
             self._budget.spend(16, 4 * len(visits))
             for region, own in self.model.points[layer].regions.items():
                 if is_busy[own.numbers].any():

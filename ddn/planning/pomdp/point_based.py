@@ -21,7 +21,7 @@ from ddn.arrays import Floats
 from ddn.planning.budget import Budget
 from ddn.planning.pomdp.augmented import AugmentedModel
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
-from ddn.planning.pomdp.controller import ControllerSearch
+from ddn.planning.pomdp.controller import LOOP_BELIEFS, ControllerSearch
 from ddn.planning.pomdp.gap_min import GapMin
 from ddn.planning.pomdp.layer_sweep import MOST_PLACES, sweep_layers
 from ddn.planning.pomdp.lower_bound import LowerBound
@@ -51,6 +51,7 @@ _LEADING_SHARE = 0.6
 _TRAILING_ROUNDS_SHARE = 0.3
 _TRAILING_TRIALS_SHARE = 0.1
 _QUICK_SEARCH = 1.5  # work within which trailing trials are not worth the half second that loading their kernel takes
+_CHEAP_ROUND = 0.01  # less work than a first batch of runs
 _MEMORY = 0.3  # a job is judged by about this share of its latest work
 # The policy has settled if the later half of the work has raised its value by less than this share of the first gap,
 # and than this share of the value itself, which is the stricter test where blind policies are ruinous.
@@ -121,7 +122,7 @@ class PointBasedSolver:
         self._rises = [(0.0, 0.0)]  # (work, all that the lower bound had risen by then)
         reach = int(_RUN_HORIZONS / max(1 - space.discount, 1e-9))
         self._depth = space.end or min(reach, _DEEPEST_RUN) + 1
-        controller = ControllerSearch(self.lower, self._sampler, self._depth, reach)
+        controller = self._controller = ControllerSearch(self.lower, self._sampler, self._depth, reach)
         self._trials = _Job(self._search, _LEADING_SHARE, proves=True)
         self._looping = _Job(controller.improve, least_share=0.03)
         self._jobs = [_Job(self._back_up_runs, least_share=0.2)]
@@ -134,8 +135,8 @@ class PointBasedSolver:
             self._jobs.append(self._trials)
             if is_endless:
                 self._later_jobs.append(self._looping)
-        # It begins in debt by the cost of its first round, so a large model's policy does not wait for that.
-        debt = AugmentedModel.first_work(space)
+        # A small model begins with GapMin. A large one's policy does not wait for the cost of its first round.
+        debt = AugmentedModel.first_work(space) - _CHEAP_ROUND
         self._mixing = _Job(self._mix, _TRAILING_ROUNDS_SHARE, proves=True, owed=-debt)
         if debt < math.inf:
             self._jobs.append(self._mixing)
@@ -264,6 +265,11 @@ class PointBasedSolver:
         """Where each step has its own vectors, runs leave most of them crude, and GapMin's points cover every step."""
         self._back_up(gap_min.busiest())
 
+    def _loop_points(self, gap_min: GapMin, roots: list[Root], gaps: Floats, precision: float) -> None:
+        """GapMin's points cover the likely beliefs, and cost no runs to collect."""
+        self._rounds += 1
+        self._controller.improve_at(list(gap_min.busiest(LOOP_BELIEFS, fill=True)))
+
     def _back_up(self, batches: Iterable[tuple[Place, Floats]]) -> None:
         for place, beliefs in batches:
             if self.budget.interruption():
@@ -275,6 +281,9 @@ class PointBasedSolver:
             self._gap_min = GapMin(self.lower, self._informed)
             if self.space.layers > 1:
                 self._jobs.append(_Job(partial(self._back_up_points, self._gap_min), least_share=0.2, proves=True))
+            elif self.space.end is None:
+                loops = partial(self._loop_points, self._gap_min)
+                self._jobs.append(_Job(loops, least_share=0.03, proves=True, owed=_CHEAP_ROUND * 3))
         chances = np.array([root.chance for root in roots])
         self._gap_min.improve(roots, float(chances @ gaps))
         leads = self._gap_min_leads = bool(chances @ self._gap_min.bounds(roots) < chances @ self._by_trials(roots))
