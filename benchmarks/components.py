@@ -21,7 +21,7 @@ from benchmarks.harness import DATA
 from ddn.planning.budget import Budget
 from ddn.planning.choosing import default_planner
 from ddn.planning.decomposition.tuning import plan_by_decomposition
-from ddn.planning.solving import SOLVE_WORK
+from ddn.planning.flat_solving import SOLVE_WORK
 
 WAIT, INSPECT, REPAIR = range(3)
 JOB = {"job": {"options": ["wait", "inspect", "repair"], "default": "wait"}}

@@ -49,7 +49,7 @@ def option_table(options):
 
 
 def cli_page():
-    commands = list(main.commands.values())
+    commands = [main.get_command(None, name) for name in main.list_commands(None)]
     uses = Counter(option for command in commands for option in options_of(command))
     shared = [option for option, count in uses.items() if count >= SHARED_FROM]
     parts = [

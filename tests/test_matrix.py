@@ -298,7 +298,7 @@ def test_a_log_that_names_its_endings_is_not_also_said_to_end_in_failure():
 
 def test_no_command_is_left_out():
     with_no_model = {"propose", "bandit", "networks"}
-    assert {key.split()[0] for key in COMMANDS} | with_no_model == set(main.commands)
+    assert {key.split()[0] for key in COMMANDS} | with_no_model == set(main.list_commands(None))
 
 
 def test_the_page_lists_the_same_refusals():

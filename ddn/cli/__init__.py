@@ -5,34 +5,13 @@ import errno
 import gc
 import io
 import os
+import pkgutil
 import sys
 from typing import Any
 
 import click
 
-from ddn.cli.backtest import backtest
-from ddn.cli.bandit import bandit
-from ddn.cli.card import card
-from ddn.cli.compare import compare
-from ddn.cli.convert import convert
-from ddn.cli.decide import decide
-from ddn.cli.diagnose import diagnose
-from ddn.cli.draw import draw
-from ddn.cli.explain import explain
-from ddn.cli.filter import filter_log
-from ddn.cli.forecast import forecast
-from ddn.cli.learn import learn
-from ddn.cli.models import check, networks
 from ddn.cli.output import noting_changes
-from ddn.cli.plan import plan
-from ddn.cli.propose import propose
-from ddn.cli.report import report
-from ddn.cli.run import run
-from ddn.cli.sensitivity import sensitivity
-from ddn.cli.solve import solve
-from ddn.cli.uncertainty import uncertainty
-from ddn.cli.value_tests import value_tests
-from ddn.cli.worklist import worklist
 from ddn.errors import DDNError
 
 
@@ -40,12 +19,19 @@ class _Refusal(click.ClickException):
     exit_code = 2
 
 
-_SECTIONS: dict[str, list[click.Command]] = {
-    "Get a model": [networks, check, draw, convert],
-    "Learn from records": [propose, learn, uncertainty, backtest],
-    "See what state it is in": [filter_log, diagnose, forecast],
-    "Get advice": [decide, explain, value_tests, sensitivity, worklist, report],
-    "Find and try policies": [run, solve, compare, card, plan, bandit],
+_SECTIONS = {
+    "Get a model": ["networks", "check", "draw", "convert"],
+    "Learn from records": ["propose", "learn", "uncertainty", "backtest"],
+    "See what state it is in": ["filter", "diagnose", "forecast"],
+    "Get advice": ["decide", "explain", "tests", "sensitivity", "worklist", "report"],
+    "Find and try policies": ["run", "solve", "compare", "card", "plan", "bandit"],
+}
+# Each other command is a function of its own name, in a module of that name.
+_PLACES = {
+    "networks": "models:networks",
+    "check": "models:check",
+    "filter": "filter:filter_log",
+    "tests": "value_tests:value_tests",
 }
 # Words that people try, and that look like no command or like the wrong one.
 _OTHER_WORDS = {"fit": "learn", "train": "learn", "simulate": "run", "predict": "forecast", "validate": "check"}
@@ -54,11 +40,19 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return [name for names in _SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Only the command that runs is imported. For an unknown one all are, so that click can suggest the nearest."""
+        names = self.list_commands(ctx)
+        for name in [cmd_name] if cmd_name in names else names:
+            self.add_command(pkgutil.resolve_name("ddn.cli." + _PLACES.get(name, f"{name}:{name}")))
+        return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.commands))
-        for title, commands in _SECTIONS.items():
+        width = max(map(len, self.list_commands(ctx)))
+        for title, names in _SECTIONS.items():
+            commands = [command for name in names if (command := self.get_command(ctx, name))]
             with formatter.section(title):
                 formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(80)) for each in commands])
 
@@ -92,7 +86,6 @@ class _Commands(click.Group):
 @click.group(
     "ddn",
     cls=_Commands,
-    commands=[command for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="dynamic-decision-networks")

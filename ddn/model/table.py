@@ -1,7 +1,7 @@
 """The one form that every table of a compiled model takes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -149,3 +149,8 @@ def _flat_index(axes: tuple[str, ...], shape: tuple[int, ...], assignment: Assig
     for axis, size in zip(axes[1:], shape[1:], strict=True):
         index = index * size + np.asarray(assignment[axis], np.int64)
     return np.asarray(index)
+
+
+def mean_outcomes(tables: Iterable[Table]) -> float:
+    """How many joint outcomes some conditional distributions have, in a row of average width for each."""
+    return math.prod(len(table.keys) / math.prod(table.shape[:-1]) for table in tables)

@@ -8,7 +8,6 @@ from ddn.model.factored import Model
 from ddn.model.variables import Space
 from ddn.planning.advice import Advice, Branch, Plan
 from ddn.planning.planner import Cost, Planner
-from ddn.planning.troubleshooting.problem import problem_in
 
 # The most combinations of readings to advise on, which keeps the wait to about that for the advice itself.
 _MOST_CASES = {Cost.LOW: 1000, Cost.MEDIUM: 16, Cost.HIGH: 4}
@@ -24,6 +23,8 @@ def first_readings(model: Model, prior: Belief) -> tuple[str, ...]:
 def awaiting(advice: Advice, names: tuple[str, ...], planner: Planner, tracker: Filter) -> Advice:
     """The advice for the prior, with its value and plan given the readings. If those are too many to go through, they
     stay as they are for deciding with none."""
+    from ddn.planning.troubleshooting.problem import problem_in
+
     model = tracker.model
     variables = tuple(each for each in model.readables if each.name in names)
     unsure = replace(advice, awaits=names, exact=False, bounded=advice.exact or advice.bounded)

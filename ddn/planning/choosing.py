@@ -1,4 +1,7 @@
-"""Which planner or policy a user means, and simulation with it."""
+"""Which planner or policy a user means, and simulation with it.
+
+A method is imported where it is chosen, since importing them all takes longer than advice on a small model does.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,22 +20,16 @@ from ddn.model.unfolding import unfolded
 from ddn.model.variables import Space
 from ddn.planning.budget import WORK_LIMIT, Budget
 from ddn.planning.constrained.following import WithinLimits
-from ddn.planning.influence.planner import planner_by_elimination
 from ddn.planning.lookahead import HorizonPlanner, SearchPlanner
 from ddn.planning.mdp.solve import solve_mdp
 from ddn.planning.planner import Planner
 from ddn.planning.policies import StatePolicy
 from ddn.planning.reduced import lifted
-from ddn.planning.self_check import Candidate, candidate_of, check_work, checked, quick_work
 from ddn.planning.sizing import FLAT_POMDP_SIZE, Family, challengers_of, online_family_of, planned_model
 from ddn.planning.solution import Solution
-from ddn.planning.solving import QUICK_WORK, quick_flat_policy
 from ddn.planning.staged import folded
-from ddn.planning.troubleshooting.planner import TroubleshootingPlanner
-from ddn.planning.troubleshooting.problem import problem_in
 from ddn.simulation.policy import DefaultPolicy, FunctionPolicy, Policy, RandomPolicy
 from ddn.simulation.results import Simulation
-from ddn.simulation.simulator import run_episodes
 from ddn.simulation.watching import Watch
 
 PolicyLike: TypeAlias = str | Solution | Policy | WithinLimits | Callable[[Belief], Mapping[str, object] | str | None]
@@ -45,10 +42,12 @@ def default_planner(model: Model, time: float | None = None, *, brief: bool = Fa
     not `online` is for many beliefs, and does not search again at each unless it must."""
     check_seconds(time)
     _check_no_limits(model)
-    if problem_in(model):
-        return TroubleshootingPlanner(model, BRIEF_WORK if brief else None, time)
+    if model.static and (troubleshooter := _troubleshooter(model, time, brief)):
+        return troubleshooter
     # Analyses are exact on a model that can be listed, and so prefer the flat planners while it is small.
     if model.stages.count > 1 or Space((*model.states, *model.decisions, *model.sensors)).size > FLAT_POMDP_SIZE:
+        from ddn.planning.influence.planner import planner_by_elimination
+
         with suppress(TooLargeError):
             return planner_by_elimination(model)
     if model.stages.count > 1:
@@ -56,20 +55,45 @@ def default_planner(model: Model, time: float | None = None, *, brief: bool = Fa
     planned = planned_model(model, whole_size=FLAT_POMDP_SIZE)  # past that, its fixed effort needs the fewest states
     family = online_family_of(planned)
     challengers = [] if brief else challengers_of(planned, family)
-    if family is Family.FLAT and not challengers:
-        return lifted(SearchPlanner(planned, time) if online and planned.hidden else quick_flat_policy(planned), model)
+    if family is not Family.FLAT or challengers:
+        return lifted(_raced(planned, family, challengers, time, brief, online), model)
+    if online and planned.hidden:
+        return lifted(SearchPlanner(planned, time), model)
+    from ddn.planning.flat_solving import quick_flat_policy
+
+    return lifted(quick_flat_policy(planned), model)
+
+
+def _raced(
+    planned: Model, family: Family, challengers: list[Family], time: float | None, brief: bool, online: bool
+) -> Planner:
+    from ddn.planning.self_check import quick_work
+
     work = BRIEF_WORK if brief else quick_work(planned)
     if family is Family.FLAT:
+        from ddn.planning.self_check import Candidate
+
         search = SearchPlanner(planned, time, later_work=0)  # it is raced as it is, and a short search gains nothing
         roots = search.space.start()[0]
         search.explore(roots, work)
         is_unfinished = search.solver.is_unfinished(roots)
         favourite = Candidate(search if online else search.settled(), "point_based", WORK_LIMIT, is_unfinished)
     else:
+        from ddn.planning.self_check import candidate_of
+
         favourite = candidate_of(family, planned, Budget(time or work, time), None, time)
     if brief:
-        return lifted(favourite.planner.settled(), model)
-    return lifted(checked(favourite, challengers, Budget(check_work(planned, time))).planner, model)
+        return favourite.planner.settled()
+    from ddn.planning.self_check import check_work, checked
+
+    return checked(favourite, challengers, Budget(check_work(planned, time))).planner
+
+
+def _troubleshooter(model: Model, time: float | None, brief: bool) -> Planner | None:
+    from ddn.planning.troubleshooting.planner import TroubleshootingPlanner
+    from ddn.planning.troubleshooting.problem import problem_in
+
+    return TroubleshootingPlanner(model, BRIEF_WORK if brief else None, time) if problem_in(model) else None
 
 
 def _check_no_limits(model: Model) -> None:
@@ -81,6 +105,9 @@ def _check_no_limits(model: Model) -> None:
 
 
 def _by(family: Family, model: Model) -> Planner:
+    from ddn.planning.flat_solving import QUICK_WORK
+    from ddn.planning.self_check import candidate_of
+
     return candidate_of(family, model, Budget(QUICK_WORK), None).planner
 
 
@@ -184,6 +211,8 @@ def simulate(
     With `evidence`, episodes start at its step, and `steps` and discounting count from there. `first_action` is
     taken in place of the policy's first choice. `watch` makes a Watcher, which sees every step of every episode.
     """
+    from ddn.simulation.simulator import run_episodes
+
     model, belief = known(network, evidence)
     chosen = policy_for(model, policy, belief)
     first = 0 if belief is None else belief.step

@@ -29,7 +29,6 @@ from ddn.planning.mdp.solve import solve_mdp
 from ddn.planning.planner import Cost, Planner
 from ddn.planning.policies import VectorPlanner, VectorPolicy, expected, vectors_of
 from ddn.planning.pomdp.belief_space import BeliefSpace, Place, Root
-from ddn.planning.pomdp.lookahead import ExactLookahead
 from ddn.planning.pomdp.point_based import PointBasedSolver
 from ddn.planning.pomdp.simple_bounds import qmdp_vectors
 from ddn.planning.pomdp.upper_bound import load_kernel
@@ -46,7 +45,8 @@ _TOP_UP_WORK = 0.04  # once it has done as much as `solve` would, another search
 _THOROUGH_WORK = 10.0
 LONGEST_SEARCH_WORK = 4.0  # for a first decision that is in doubt
 _STRETCH = 0.5  # of work, over which the bounds are watched for movement
-_GLANCE = 0.05  # of work between looks at whether the action is proved, each of which costs a lookahead
+_FIRST_LOOK = 0.2  # work within which the bounds of a small model meet
+_GLANCE = 0.03  # of work between looks at whether the action is proved, each of which costs a lookahead
 _STEADY = 5e-3  # of the value; little is still to come after a smaller rise in the later half of the work
 _TRIFLE = 1e-3  # of the value; a smaller regret is no real doubt
 _MOST_ROOTS = 64  # of a fleet's beliefs; each is valued again after every round of the search
@@ -109,6 +109,8 @@ class _Window(FlatPlanner):
         self.exact = not rests_on_bins(model, self._length)
         self.method = "exact lookahead" if self.exact else on_bins("lookahead", model)
         if model.hidden:
+            from ddn.planning.pomdp.lookahead import ExactLookahead
+
             self._lookahead = ExactLookahead(BeliefSpace(flatten_to_pomdp(model).from_step(first), self._length))
         if not (model.hidden and self.exact):
             self._if_seen = solve_mdp(self.mdp.from_step(first), horizon=self._length)
@@ -211,7 +213,7 @@ class SearchPlanner(VectorPlanner):
 
     def _first_search(self, root: Root, find_bounds: Callable[[], tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
         budget = self.solver.budget
-        next_look = _STRETCH  # in which the bounds of a small model meet
+        next_look = _FIRST_LOOK
 
         def is_proved() -> bool:
             """A value that is still leaping would be a poor forecast, even for the right action."""

@@ -19,7 +19,6 @@ from ddn.model.factored import Model
 from ddn.model.horizons import check_one_stage, check_step, earlier
 from ddn.planning.advice import FORECAST, Advice
 from ddn.planning.budget import work_of
-from ddn.planning.estimating import ENOUGH_EPISODES, earned_after, effort_for
 from ddn.planning.influence.tables import PolicyTable
 from ddn.planning.limit_outcomes import LimitOutcome
 from ddn.planning.saved import Saved, Vectors
@@ -171,10 +170,14 @@ class _Simulator:
     belief: Belief
 
     def affordable(self) -> int:
+        from ddn.planning.estimating import ENOUGH_EPISODES, effort_for
+
         effort = effort_for(self.planner.model, [self.planner.settled()], self._work, self.belief)
         return int(np.clip(effort.episodes // ENOUGH_EPISODES, _FEWEST_SIMULATED, _MOST_SIMULATED))
 
     def __call__(self, actions: Sequence[Mapping[str, str]]) -> list[Estimate]:
+        from ddn.planning.estimating import earned_after, effort_for
+
         model = self.planner.model
         policy = self.planner.settled()
         effort = effort_for(model, [policy], self._work, self.belief, len(actions))

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddn.arrays import Floats, Ints, grouped
+from ddn.arrays import Floats, Ints, grouped, places_among
 from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.planning.budget import Budget
@@ -24,8 +24,10 @@ from ddn.planning.pomdp.vectors import VectorSet, batches, look_ahead
 from ddn.planning.saved import Saved, Vectors, require
 from ddn.simulation.policy import Situation
 
-# Multiply-adds for one decision, about 40 microseconds. Past this, lookahead would be most of a simulation's time.
+# Multiply-adds for one decision. Lookahead gains several percent on the vectors of an unfinished search, so a
+# simulation pays up to about 40 microseconds for it. On settled vectors it hardly ever changes the action.
 _DEAR_LOOKAHEAD = 1_000_000
+_DEAR_IF_SETTLED = 30_000
 
 
 class StatePolicy(FlatPlanner):
@@ -160,9 +162,12 @@ class VectorPolicy(VectorPlanner):
 
     kind = "vectors"
 
-    def __init__(self, model: Model, space: BeliefSpace, vectors: Sequence[Vectors], method: str) -> None:
+    def __init__(
+        self, model: Model, space: BeliefSpace, vectors: Sequence[Vectors], method: str, *, is_settled: bool = False
+    ) -> None:
+        """The vectors are settled if more backups have stopped raising their value."""
         super().__init__(model, space)
-        self.vectors, self.method = vectors, method
+        self.vectors, self.method, self.is_settled = vectors, method, is_settled
         self._stored: dict[Place, VectorSet | None] = {}
         self._blind_sets: dict[Place, VectorSet] = {}
         self._by_layer: dict[int, list[Vectors]] = {}
@@ -180,13 +185,15 @@ class VectorPolicy(VectorPlanner):
             require(type(layer) is int and layer >= 0 and (np.diff(states) > 0).all())
             vectors.append(Vectors(layer, states, values, actions))
         require(isinstance(saved.settings["description"], str))
-        return cls(model, space, vectors, saved.settings["description"])
+        is_settled = saved.settings.get("settled") is True
+        return cls(model, space, vectors, saved.settings["description"], is_settled=is_settled)
 
     def saved(self) -> Saved:
         arrays: dict[str, Floats | Ints] = {}
         for k, each in enumerate(self.vectors):
             arrays |= {f"states_{k}": each.states, f"values_{k}": each.values, f"actions_{k}": each.actions}
-        return Saved(self.kind, {"description": self.method, "layers": [each.layer for each in self.vectors]}, arrays)
+        layers = [each.layer for each in self.vectors]
+        return Saved(self.kind, {"description": self.method, "layers": layers, "settled": self.is_settled}, arrays)
 
     def alpha_vectors(self, step: int) -> list[Vectors]:
         last = max([self.space.layers - 1, *self._by_layer])
@@ -203,18 +210,19 @@ class VectorPolicy(VectorPlanner):
         """Where looking ahead is dear, the best vector's own action, which the lower bound speaks of. That needs
         the vectors of the region that the belief came through: no others were made with it in mind."""
         actions = np.full(len(beliefs), -1)
+        dear = _DEAR_IF_SETTLED if self.is_settled else _DEAR_LOOKAHEAD
+        if self.model.densities:  # no two episodes share a belief, and so none shares the work
+            dear = 0
         for region, rows in grouped(self.space.homes(states, beliefs)):
-            inside = np.isin(states, self.space.states[region]) if region >= 0 else np.ones(len(states), bool)
+            inside = places_among(self.space.states[region], states)[1] if region >= 0 else np.ones(len(states), bool)
             own_states = states[inside]
             own_beliefs = beliefs[rows][:, inside]
             place, located = self.space.locate(own_states, own_beliefs, step)
             stored = self._stored_at(place)
             branching = self.space.branching(place)
-            # After numbers no two episodes share a belief, and so none shares the work.
-            dear = 0 if self.model.densities else _DEAR_LOOKAHEAD
             if place.region == region and stored and stored.count * branching.width > dear:
                 actions[rows] = stored.actions[stored.best(located, self._budget)]
-            if (undecided := ~np.isin(actions[rows], branching.actions)).any():
+            if (undecided := ~places_among(branching.actions, actions[rows])[1]).any():
                 actions[rows[undecided]] = super().quick_actions(own_states, own_beliefs[undecided], step)
         return actions
 

@@ -16,9 +16,10 @@ from ddn.model.horizons import ALREADY_ENDED
 from ddn.model.variables import label
 from ddn.planning.choosing import policy_for
 from ddn.planning.flat_planner import FlatPlanner
+from ddn.planning.flat_solving import quick_flat_policy
 from ddn.planning.planner import Planner
 from ddn.planning.solution import Solution
-from ddn.planning.solving import quick_flat_policy, solve
+from ddn.planning.solving import solve
 
 Pictured: TypeAlias = str | Solution | Planner | None
 

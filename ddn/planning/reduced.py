@@ -12,7 +12,6 @@ from ddn.inference.stages import View
 from ddn.model.factored import Model
 from ddn.model.ledger import with_ledgers
 from ddn.planning.advice import Advice
-from ddn.planning.capped.ledgers import LedgerPlanner
 from ddn.planning.planner import Cost, Planner
 from ddn.planning.saved import Saved
 from ddn.simulation.policy import Situation
@@ -21,6 +20,8 @@ from ddn.simulation.policy import Situation
 def lifted(planner: Planner, model: Model) -> Planner:
     """A planner for a reduction of the model, or of the model with its ledgers, as one for the model itself."""
     if model.caps and not planner.model.caps:
+        from ddn.planning.capped.ledgers import LedgerPlanner
+
         return LedgerPlanner(lifted(planner, with_ledgers(model)), model)
     return planner if planner.model is model else _Lifted(planner, model)
 

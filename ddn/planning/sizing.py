@@ -2,10 +2,12 @@
 
 Size and structure rank the families, and the first one with no *obstacle* is the favourite. Plain obstacles are
 told from sizes alone. Near a limit, the test is to build what the family plans on, which is kept for it.
+A family's modules are imported only when it is weighed, so that a small model does not wait for them.
 """
 
 import math
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from ddn.errors import TooLargeError
 from ddn.model.factored import Model
@@ -13,22 +15,16 @@ from ddn.model.flatten import MOST_ENTRIES, flatten_to_mdp, flatten_to_pomdp
 from ddn.model.horizons import earlier
 from ddn.model.ledger import uncapped, with_ledgers
 from ddn.model.reduction import reduced
+from ddn.model.table import mean_outcomes
 from ddn.model.variables import Space, amount
 from ddn.planning.binned import rests_on_bins
-from ddn.planning.capped.parts import suits_knapsack
-from ddn.planning.decomposition.limits import mean_outcomes
-from ddn.planning.decomposition.structure import decomposition_of
-from ddn.planning.decomposition.system import system_of
-from ddn.planning.fitted.layers import layer_starts
-from ddn.planning.fitted.step import step_of
 from ddn.planning.mdp.solve import MOST_STORED_VALUES
 from ddn.planning.pomdp.belief_space import MOST_LIKELIHOODS
 from ddn.planning.pomdp.regions import MOST_POSSIBLE_PERCEPTS, supports_of_percepts
 from ddn.planning.pomdp.simple_bounds import MOST_BOUND_CELLS
-from ddn.planning.projection.planner import LONGEST_DEFAULT_DEPTH
-from ddn.planning.projection.step import ProjectedStep
-from ddn.planning.tree_search.generative import MOST_ACTIONS, open_actions
-from ddn.planning.wear import Part, wear_in
+
+if TYPE_CHECKING:
+    from ddn.planning.wear import Part
 
 # States times actions, above which decomposition does better than a flat solver with its default effort.
 FLAT_POMDP_SIZE = 10_000
@@ -57,6 +53,8 @@ PRICING = (Family.DECOMPOSITION, Family.FITTED_VALUES)  # those that put a price
 def family_of(model: Model, method: str = "auto", end: int | None = None) -> Family:
     """The family of one of `solve`'s methods, for counting up to step `end`. For "auto", the most suitable one that
     can take the model; if none can, the error says why for each."""
+    if method == "auto" and not model.caps and _is_small(model) and not obstacle(Family.FLAT, model, end):
+        return Family.FLAT  # with no need to import and rank the others
     ranked = _ranked(model, method)
     if len(ranked) == 1:
         return ranked[0]
@@ -83,6 +81,8 @@ def challengers_of(model: Model, favourite: Family, end: int | None = None) -> l
     parts, where its search covers the beliefs that matter."""
     if favourite is Family.FLAT and not _is_hidden_plant(model):
         return []
+    from ddn.planning.capped.parts import suits_knapsack
+
     if model.caps and favourite is Family.DECOMPOSITION and suits_knapsack(model, end):
         return []
     if favourite is Family.FITTED_VALUES or obstacle(Family.FITTED_VALUES, model, end):
@@ -92,6 +92,8 @@ def challengers_of(model: Model, favourite: Family, end: int | None = None) -> l
 
 def comes_apart(model: Model) -> bool:
     """Whether it falls into several components, none of which is itself a plant of many parts."""
+    from ddn.planning.decomposition.structure import decomposition_of
+
     parts = {part.state.name for part in _wearing_parts(model)}
     components = decomposition_of(model).components
     return _components(model) > 1 and all(len(parts.intersection(each.names)) < _MANY_PARTS for each in components)
@@ -161,6 +163,8 @@ def obstacle(family: Family, model: Model, end: int | None) -> str | None:
     if model.caps:
         if family not in PRICING:
             return "it cannot put a price on a cap"
+        from ddn.planning.capped.parts import suits_knapsack
+
         if family is Family.DECOMPOSITION and suits_knapsack(model, end):
             return None
         model = uncapped(model)
@@ -169,12 +173,21 @@ def obstacle(family: Family, model: Model, end: int | None) -> str | None:
             case Family.FLAT:
                 _check_flat(model, earlier(end, model.horizon))
             case Family.DECOMPOSITION:
+                from ddn.planning.decomposition.system import system_of
+
                 system_of(model, end)
             case Family.FITTED_VALUES:
+                from ddn.planning.fitted.layers import layer_starts
+                from ddn.planning.fitted.step import step_of
+
                 layer_starts(step_of(model), earlier(end, model.horizon))
             case Family.PROJECTION:
+                from ddn.planning.projection.step import ProjectedStep
+
                 ProjectedStep(model, None, [(state,) for state in model.states])
             case Family.TREE_SEARCH:
+                from ddn.planning.tree_search.generative import open_actions
+
                 open_actions(model)
     except TooLargeError as error:
         return str(error)
@@ -199,23 +212,29 @@ def _is_better_apart(model: Model) -> bool:
 
 
 def _components(model: Model) -> int:
+    from ddn.planning.decomposition.structure import decomposition_of
+
     return sum(bool(each.states and each.decisions) for each in decomposition_of(model).components)
 
 
-def _wearing_parts(model: Model) -> list[Part]:
+def _wearing_parts(model: Model) -> list["Part"]:
+    from ddn.planning.wear import wear_in
+
     return [part for wear in wear_in(model) for part in wear.parts if part.jobs]
 
 
 def _suits_projection(model: Model) -> bool:
     """Whether its plans reach the horizon, and lose little by heeding no later reading. They lose much on a part that
     is worth watching: one that can be inspected, or that wears by degrees before it fails."""
+    from ddn.planning.projection.planner import LONGEST_DEFAULT_DEPTH
+
     if model.horizon is None or model.horizon > LONGEST_DEFAULT_DEPTH:
         return False
     return not any(part.inspections or part.state.size > 2 for part in _wearing_parts(model))
 
 
 def _is_hidden_plant(model: Model) -> bool:
-    return bool(model.hidden) and len(_wearing_parts(model)) >= _MANY_PARTS
+    return bool(model.hidden) and len(model.states) >= _MANY_PARTS and len(_wearing_parts(model)) >= _MANY_PARTS
 
 
 def _has_many_bins(model: Model) -> bool:
@@ -225,7 +244,11 @@ def _has_many_bins(model: Model) -> bool:
 def _open_actions(model: Model) -> int:
     """The joint actions that some phase allows, whatever is observed. A limit on jobs leaves few."""
     actions = model.action_space.size
-    return len(open_actions(model)) if model.forbidden and actions <= MOST_ACTIONS else actions
+    if not model.forbidden:
+        return actions
+    from ddn.planning.tree_search.generative import MOST_ACTIONS, open_actions
+
+    return len(open_actions(model)) if actions <= MOST_ACTIONS else actions
 
 
 def _check_flat(model: Model, end: int | None) -> None:

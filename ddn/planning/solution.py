@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from ddn.model.long_run import AVAILABILITY
-from ddn.planning.control_limits import control_limits
 from ddn.planning.influence.tables import PolicyTable
 from ddn.planning.limit_outcomes import LimitOutcome
 from ddn.planning.planner import Planner
@@ -54,6 +53,8 @@ class Solution(Records):
     @cached_property
     def in_words(self) -> list[str]:
         """A policy that acts at thresholds, as in `Do job=replace when age reaches 30.` Otherwise empty."""
+        from ddn.planning.control_limits import control_limits
+
         return control_limits(self.policy)
 
     def summary(self) -> list[str]:

@@ -3,38 +3,39 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import perf_counter
 
-import numpy as np
-
 from ddn.arguments import names_wrong_arguments
-from ddn.arrays import Floats
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.model.factored import Compilable, Model, model_of
-from ddn.model.flatten import flatten_to_mdp, flatten_to_pomdp
 from ddn.model.ledger import rounding_note
 from ddn.model.long_run import AVAILABILITY
 from ddn.model.tabular import MDP
 from ddn.model.unfolding import unfolded
-from ddn.planning.binned import on_bins, rests_on_bins
+from ddn.planning.binned import on_bins
 from ddn.planning.bounding import optimum_bound
 from ddn.planning.budget import INTERRUPTED, WORK_LIMIT, Budget
 from ddn.planning.constrained import solving as constrained
 from ddn.planning.constrained.large import CHARGING, needs_charging, plan_by_charging
 from ddn.planning.estimating import earned, effort_for
+from ddn.planning.flat_solving import (
+    AVERAGE_METHOD,
+    BELIEF_METHODS,
+    QUICK_WORK,
+    SOLVE_WORK,
+    Run,
+    SolveJob,
+    by_flat_solver,
+    by_point_based_search,
+    by_state,
+)
 from ddn.planning.influence.planner import VARIABLE_ELIMINATION, planner_by_elimination
-from ddn.planning.long_run import average_policy, gain_bound, rates_of
+from ddn.planning.long_run import gain_bound, rates_of
 from ddn.planning.mdp import solve as mdp_methods
 from ddn.planning.planner import Cost, Planner
-from ddn.planning.policies import StatePolicy, VectorPolicy, expected, vectors_of
-from ddn.planning.pomdp.belief_space import BeliefSpace
-from ddn.planning.pomdp.exact import exact_vectors
-from ddn.planning.pomdp.point_based import CONVERGED, PointBasedSolver
-from ddn.planning.pomdp.simple_bounds import blind_vectors, informed_vectors, qmdp_vectors, without_bans
-from ddn.planning.pomdp.upper_bound import load_kernel
+from ddn.planning.pomdp.point_based import CONVERGED
 from ddn.planning.reduced import lifted
-from ddn.planning.saved import Vectors
 from ddn.planning.self_check import Candidate, candidate_of, check_work, checked
 from ddn.planning.sizing import Family, challengers_of, family_of, planned_model
 from ddn.planning.solution import Solution
@@ -42,19 +43,13 @@ from ddn.planning.staged import folded
 from ddn.planning.troubleshooting.planner import TroubleshootingPlanner
 from ddn.planning.troubleshooting.problem import problem_in
 
-BELIEF_METHODS = ("point_based", "incremental_pruning", "qmdp", "informed", "blind")
 LARGE_METHODS = tuple(family.value for family in Family if family is not Family.FLAT)
 METHODS = (*mdp_methods.METHODS, *BELIEF_METHODS, VARIABLE_ELIMINATION, *LARGE_METHODS)
-AVERAGE_METHOD = "multichain policy_iteration"
-SOLVE_WORK = 10.0  # for a policy that is to be kept
-QUICK_WORK = 3.0  # for one that a command needs on the way to its answer
 
 _ESTIMATE_SHARE = 0.3  # of the work of planning, which is spent besides on simulating the policy
 _PLANNING_SHARE = 0.75  # of the user's seconds; the rest is for the estimate
 _TIGHT = 0.01  # bounds that differ by this share leave less to gain than a check could tell
-_NO_SEARCH = "this method does not search"
 _DISCOUNTED_SOLVED = "the problem is solved at a discount close to 1"
-_BINS_SOLVED = "the binned problem is solved; the upper bound is that of seeing the state"
 
 
 @names_wrong_arguments
@@ -91,11 +86,11 @@ def solve(
     for name, number in (("time", time), ("work", work), ("precision", precision), ("horizon", horizon)):
         if number is not None and not 0 < number < math.inf:
             raise DDNError(f"the {name} is a number above 0, not {number!r}")
-    job = _Job(model, time, work, precision, horizon, progress, should_stop)
+    job = SolveJob(model, time, work, precision, horizon, progress, should_stop)
     return _for_the_long_run(job, method) if model.is_averaged and horizon is None else _solved_whole(job, method)
 
 
-def _for_the_long_run(job: "_Job", method: str) -> Solution:
+def _for_the_long_run(job: SolveJob, method: str) -> Solution:
     """Only policy iteration bounds the average. Another method's bounds are on discounted values, and are dropped."""
     model = job.model
     began = perf_counter()
@@ -117,7 +112,7 @@ def _for_the_long_run(job: "_Job", method: str) -> Solution:
     return replace(solution, seconds=seconds, trace=[(seconds, solution.lower, solution.upper)], rates=rates)
 
 
-def _solved_whole(job: "_Job", method: str) -> Solution:
+def _solved_whole(job: SolveJob, method: str) -> Solution:
     model = job.model
     horizon = job.horizon
     if model.limits:
@@ -138,10 +133,10 @@ def _solved_whole(job: "_Job", method: str) -> Solution:
     return replace(solution, policy=lifted(solution.policy, model))
 
 
-def _within_limits(job: "_Job", method: str) -> Solution:
+def _within_limits(job: SolveJob, method: str) -> Solution:
     if method != "auto":
         raise DDNError(f"the method {method} does not keep to limits; name no method, or set `limits` to none")
-    run = _Run(job)
+    run = Run(job)
     if needs_charging(job.model, job.horizon):
         seconds = job.time and _PLANNING_SHARE * job.time
         planner = plan_by_charging(
@@ -190,7 +185,7 @@ def _by_elimination(model: Model) -> Solution:
     )
 
 
-def _solved(job: "_Job", method: str) -> Solution:
+def _solved(job: SolveJob, method: str) -> Solution:
     began = perf_counter()
     family = family_of(job.model, method, job.horizon)
     challengers = challengers_of(job.model, family, job.horizon) if method == "auto" else []
@@ -202,8 +197,8 @@ def _solved(job: "_Job", method: str) -> Solution:
         upper = None if winner.stopped == INTERRUPTED else optimum_bound(job.model, winner.planner.end)
         return _estimated(job, winner, -math.inf, math.inf if upper is None else upper, began)
     if not challengers:
-        return _by_flat_solver(job, method)
-    solution, is_unfinished = _point_based(job)
+        return by_flat_solver(job, method)
+    solution, is_unfinished = by_point_based_search(job)
     if solution.converged or solution.upper - solution.lower < _TIGHT * abs(solution.lower):
         return solution
     favourite = Candidate(solution.policy, solution.method, solution.stopped, is_unfinished)
@@ -213,7 +208,7 @@ def _solved(job: "_Job", method: str) -> Solution:
     return replace(_estimated(job, winner, solution.lower, solution.upper, began), trace=solution.trace)
 
 
-def _checked(job: "_Job", favourite: Candidate, challengers: Sequence[Family], began: float) -> Candidate:
+def _checked(job: SolveJob, favourite: Candidate, challengers: Sequence[Family], began: float) -> Candidate:
     """With seconds, the check has only those that the favourite left."""
     seconds = job.time and _PLANNING_SHARE * job.time - (perf_counter() - began)
     if seconds is not None and seconds <= 0:
@@ -221,7 +216,7 @@ def _checked(job: "_Job", favourite: Candidate, challengers: Sequence[Family], b
     return checked(favourite, challengers, Budget(check_work(job.model, seconds or job.work), seconds, job.should_stop))
 
 
-def _estimated(job: "_Job", found: Candidate, lower: float, upper: float, began: float) -> Solution:
+def _estimated(job: SolveJob, found: Candidate, lower: float, upper: float, began: float) -> Solution:
     model = job.model
     policy = found.planner
     estimate = error = None
@@ -235,161 +230,12 @@ def _estimated(job: "_Job", found: Candidate, lower: float, upper: float, began:
     return Solution(policy, lower, upper, method, False, found.stopped, perf_counter() - began, (), estimate, error)
 
 
-def _by_flat_solver(job: "_Job", method: str) -> Solution:
-    if method == "point_based" or (method == "auto" and job.model.hidden):
-        return _point_based(job)[0]
-    if method == "incremental_pruning":
-        return _incremental_pruning(job)
-    if method in BELIEF_METHODS:
-        return _simple_bound(job, method)
-    return _by_state(job, method)
-
-
 def unchecked_policy(model: Model, work: float, end: int | None) -> Planner:
     """By the method that suits the model, with no race, bound or estimate."""
     planned = planned_model(model, end=end)
-    job = _Job(planned, work=work, horizon=end)
+    job = SolveJob(planned, work=work, horizon=end)
     family = family_of(planned, end=end)
     if family is not Family.FLAT:
         return lifted(candidate_of(family, planned, Budget(work), end).planner.settled(), model)
-    return lifted((_point_based(job, prove=False)[0] if planned.hidden else _by_state(job, "auto")).policy, model)
-
-
-def quick_flat_policy(model: Model) -> Planner:
-    """No effort goes into an upper bound, or on after the policy has settled."""
-    if model.hidden:
-        return _point_based(_Job(model, work=QUICK_WORK), prove=False)[0].policy
-    return _by_state(_Job(model), "auto").policy
-
-
-@dataclass(frozen=True)
-class _Job:
-    """The arguments of `solve`."""
-
-    model: Model
-    time: float | None = None
-    work: float | None = None
-    precision: float | None = None
-    horizon: int | None = None
-    progress: Callable[[float, float, float], None] | None = None
-    should_stop: Callable[[], bool] | None = None
-
-
-class _Run:
-    """A flat solver's budget, and its bounds so far. Flattening is part of loading, and comes before this."""
-
-    def __init__(self, job: _Job) -> None:
-        self.job = job
-        self.began = perf_counter()
-        self.budget = Budget(job.work or (None if job.time else SOLVE_WORK), job.time, job.should_stop)
-        self.trace: list[tuple[float, float, float]] = []
-
-    def must_stop(self) -> bool:
-        return self.budget.interruption() is not None
-
-    def report(self, lower: float, upper: float) -> None:
-        self.trace.append((perf_counter() - self.began, lower, upper))
-        if self.job.progress:
-            self.job.progress(*self.trace[-1])
-
-    def solution(self, policy: Planner, method: str, converged: bool, stopped: str) -> Solution:
-        _, lower, upper = self.trace[-1]
-        if not converged and stopped != _NO_SEARCH:
-            stopped = self.budget.interruption() or stopped
-        return Solution(policy, lower, upper, method, converged, stopped, perf_counter() - self.began, self.trace)
-
-
-class _BeliefRun(_Run):
-    """Bounds are reported for the roots. This adds the worth of starting in an ending, and allows for bins."""
-
-    def __init__(self, job: _Job, *, heeds_readings: bool = True) -> None:
-        pomdp = flatten_to_pomdp(job.model)
-        super().__init__(job)
-        self.space = BeliefSpace(pomdp, job.horizon)
-        self.roots, self._ended_worth = self.space.start()
-        # An upper bound for the bins is none for the numbers, so that of seeing the state takes its place.
-        self.binned = heeds_readings and rests_on_bins(job.model, self.space.end)
-        self._if_seen = self.at_start(qmdp_vectors(self.space)) if self.binned else math.inf
-
-    def at_start(self, layers: list[Floats]) -> float:
-        """The value at the roots of each layer's (vectors, states)."""
-        total = 0.0
-        for root in self.roots:
-            vectors = layers[0][:, self.space.states[root.place.region]]
-            total += root.chance * float(expected(root.belief[None], vectors).max())
-        return total
-
-    def policy(self, vectors: list[Vectors], described: str) -> VectorPolicy:
-        return VectorPolicy(self.job.model, self.space, vectors, on_bins(f"lookahead on {described}", self.job.model))
-
-    def report(self, lower: float, upper: float) -> None:
-        if self.binned:
-            upper = max(self._if_seen, lower)
-        super().report(lower + self._ended_worth, upper + self._ended_worth)
-
-    def solution(self, policy: Planner, method: str, converged: bool, stopped: str) -> Solution:
-        if not self.binned:
-            return super().solution(policy, method, converged, stopped)
-        return super().solution(policy, on_bins(method, self.job.model), False, _BINS_SOLVED if converged else stopped)
-
-
-def _by_state(job: _Job, method: str) -> Solution:
-    model = job.model
-    if model.hidden:
-        raise DDNError(f"{method} needs every variable observed, and {model.hidden[0].name} is hidden; use point_based")
-    mdp = flatten_to_mdp(model)
-    run = _Run(job)
-    if model.is_averaged and job.horizon is None and method in ("auto", "policy_iteration"):
-        policy, gain, error = average_policy(model, run.must_stop)
-        run.report(gain - error, gain + error)
-        return run.solution(policy, AVERAGE_METHOD, error < math.inf, "it is exact" if error < math.inf else WORK_LIMIT)
-    scale = max(float(np.abs(each).max()) for each in (mdp.terminal_values, *(stage.rewards for stage in mdp.stages)))
-    tolerance = job.precision / 2 if job.precision else 1e-6 * (min(scale, 1) or 1)
-    solved = mdp_methods.solve_mdp(mdp, method, tolerance=tolerance, horizon=job.horizon, should_stop=run.must_stop)
-    error = min(solved.error, tolerance) if solved.converged else solved.error  # RTDP bounds only the start
-    run.report(solved.start_value - error, solved.start_value + error)
-    return run.solution(StatePolicy.of(model, solved), solved.method, solved.converged, solved.stopped)
-
-
-def _point_based(job: _Job, prove: bool = True) -> tuple[Solution, bool]:
-    """And whether the search is unfinished."""
-    if job.time:
-        load_kernel()  # before the clock starts
-    run = _BeliefRun(job)
-    # The bins' upper bound is not reported, so by default no effort goes into one that cannot be met.
-    if run.binned and not (job.time or job.work or job.precision or run.space.end):
-        prove = False
-    solver = PointBasedSolver(run.space, run.budget)
-    stopped = solver.improve(run.roots, job.precision, prove=prove, report=run.report)
-    policy = run.policy(vectors_of(run.space, solver.lower.sets), "point-based values (approximate)")
-    return run.solution(policy, "point_based", stopped == CONVERGED, stopped), solver.is_unfinished(run.roots)
-
-
-def _incremental_pruning(job: _Job) -> Solution:
-    run = _BeliefRun(job)
-    found = exact_vectors(run.space, precision=job.precision or 1e-6, should_stop=run.must_stop)
-    value = sum(root.chance * float((found.surfaces[root.place].vectors @ root.belief).max()) for root in run.roots)
-    run.report(value, value + found.error)
-    vectors = [
-        Vectors(place.layer, run.space.states[place.region], surface.vectors, surface.actions)
-        for place, surface in found.surfaces.items()
-    ]
-    policy = run.policy(vectors, "vectors from incremental pruning")
-    return run.solution(policy, "incremental_pruning", found.converged, CONVERGED if found.converged else WORK_LIMIT)
-
-
-def _simple_bound(job: _Job, method: str) -> Solution:
-    """The blind policies bound the optimum from below; only their own policy is sure to earn that much."""
-    run = _BeliefRun(job, heeds_readings=method != "qmdp")
-    space = run.space
-    below, blind_actions = blind_vectors(space)
-    above = qmdp_vectors(space) if method == "qmdp" else informed_vectors(space)
-    run.report(run.at_start(below), run.at_start(above))
-    if method == "qmdp":
-        solved = mdp_methods.solve_mdp(space.pomdp, horizon=space.end)
-        return run.solution(StatePolicy.of(job.model, solved), method, False, _NO_SEARCH)
-    layers = below if method == "blind" else above
-    actions = blind_actions if method == "blind" else np.arange(len(above[0]))
-    everywhere = np.arange(space.pomdp.states.size)
-    vectors = [Vectors(layer, everywhere, without_bans(values), actions) for layer, values in enumerate(layers)]
-    return run.solution(run.policy(vectors, f"the {method} bound (approximate)"), method, False, _NO_SEARCH)
+    solution = by_point_based_search(job, prove=False)[0] if planned.hidden else by_state(job, "auto")
+    return lifted(solution.policy, model)

@@ -120,7 +120,7 @@ def test_a_bundled_name_does_not_pass_for_ones_own_file():
 
 def test_the_help_shows_the_way():
     shown = invoke("--help")
-    assert all(f"\n  {name} " in shown for name in main.commands)
+    assert all(f"\n  {name} " in shown for name in main.list_commands(None))
     assert shown.index("Learn from records:") < shown.index("  learn ") < shown.index("Get advice:")
     assert ".xdsl" in shown
     assert "Did you mean 'learn'?" in invoke("fit works.yaml", 2)

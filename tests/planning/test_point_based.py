@@ -170,12 +170,13 @@ def test_a_public_policy_earns_its_lower_bound_with_lookahead_and_without(public
     solution = ddn.solve(network, work=2.0 if "Tag" in name else 0.7)
     for dear in (0, np.inf):
         monkeypatch.setattr("ddn.planning.policies._DEAR_LOOKAHEAD", dear)
+        monkeypatch.setattr("ddn.planning.policies._DEAR_IF_SETTLED", dear)
         run = ddn.simulate(network, solution, steps=100, episodes=200)
         assert solution.lower - 4 * run.standard_error <= run.mean_return <= solution.upper + 4 * run.standard_error
 
 
 def test_vectors_made_for_the_start_are_not_used_after_a_revealing_reading(monkeypatch):
-    monkeypatch.setattr("ddn.planning.policies._DEAR_LOOKAHEAD", 0)
+    monkeypatch.setattr("ddn.planning.policies._DEAR_IF_SETTLED", 0)
     stay, told = np.eye(3), np.eye(3)
     rewards = np.column_stack([np.zeros(3), 11 * np.eye(3) - 10])
     network = ddn.network_from_tabular(ddn.pomdp_from_arrays([stay] * 4, [told] * 4, rewards, 0.5))

@@ -14,11 +14,11 @@ from ddn.inference.belief import Belief, places_in
 from ddn.model.algebra import Cases, product
 from ddn.model.factored import Model, State
 from ddn.model.structure import node_tables
-from ddn.model.table import Table
+from ddn.model.table import Table, mean_outcomes
 from ddn.model.variables import ENDING, Space, amount, base_name, next_name
 from ddn.planning.decomposition.couplings import Couplings, couplings_of
 from ddn.planning.decomposition.dynamics import Dynamics
-from ddn.planning.decomposition.limits import MOST_ACTIONS, MOST_CASES, MOST_LAYERS, MOST_OUTCOMES, mean_outcomes
+from ddn.planning.decomposition.limits import MOST_ACTIONS, MOST_CASES, MOST_LAYERS, MOST_OUTCOMES
 from ddn.planning.decomposition.structure import Component, Decomposition, Role, Stated
 from ddn.planning.decomposition.timeline import Timeline
 

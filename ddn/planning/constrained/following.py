@@ -12,11 +12,7 @@ from ddn.inference.log import Log
 from ddn.model.factored import Model
 from ddn.planning.advice import Advice
 from ddn.planning.budget import Budget
-from ddn.planning.constrained.large import needs_charging, plan_by_charging
-from ddn.planning.constrained.policy import OFF_PLAN
-from ddn.planning.constrained.solving import Effort, solve_within_limits
 from ddn.planning.planner import Planner
-from ddn.planning.solving import unchecked_policy
 
 _WORK = 5.0  # for a policy that a command needs on the way to its answer
 
@@ -29,10 +25,17 @@ class WithinLimits:
     horizon: int | None = None
 
     def policy(self, model: Model, belief: Belief | None) -> Planner:
+        from ddn.planning.constrained.large import needs_charging
+
         check_seconds(self.time)
         end = self.horizon and self.horizon + (0 if belief is None else belief.step)
         if needs_charging(model, end):
+            from ddn.planning.constrained.large import plan_by_charging
+            from ddn.planning.solving import unchecked_policy
+
             return plan_by_charging(model, unchecked_policy, belief, end, _WORK, self.time, Budget(None, self.time))
+        from ddn.planning.constrained.solving import Effort, solve_within_limits
+
         effort = Effort(None if self.time else _WORK, self.time)
         return solve_within_limits(model, effort, belief, end, prove=False).policy
 
@@ -63,6 +66,8 @@ class Follower:
         policy = None if horizon else self.policy
         if policy is None or not policy.knows(belief):
             if not self._model.limits:
+                from ddn.planning.constrained.policy import OFF_PLAN
+
                 raise DDNError(OFF_PLAN)
             policy = replace(self._way, horizon=horizon or self._way.horizon).policy(self._model, belief)
             self.policy = self.policy if horizon else policy

@@ -1,12 +1,12 @@
 """Whether decomposition can take a model, judged from its sizes. The limits keep planning within seconds and 2 GB."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ddn.errors import TooLargeError, listed
 from ddn.model.algebra import sizes_of
 from ddn.model.factored import Model
-from ddn.model.table import MOST_CELLS, Table
+from ddn.model.table import MOST_CELLS, mean_outcomes
 from ddn.model.variables import Space, amount, base_name
 from ddn.planning.decomposition.couplings import Coupling
 from ddn.planning.decomposition.structure import Component, Decomposition, check_counts, decomposition_of
@@ -34,11 +34,6 @@ _BYTES_PER_FORECAST = 280  # for one column, at one node in one layer: seven pla
 def grid_nodes(layers: int, kinds: int) -> int:
     """For each kind of component."""
     return max(min(_NODE_LAYERS // layers, _MOST_NODES) // kinds, _FEWEST_NODES)
-
-
-def mean_outcomes(tables: Iterable[Table]) -> float:
-    """How many joint outcomes some conditional distributions have, in a row of average width for each."""
-    return math.prod(len(table.keys) / math.prod(table.shape[:-1]) for table in tables)
 
 
 def check_sizes(model: Model, end: int | None) -> None:

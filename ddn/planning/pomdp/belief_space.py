@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ddn.arrays import Bools, Floats, Ints, Sparse, grouped, spans, summed
+from ddn.arrays import Bools, Floats, Ints, Sparse, grouped, places_among, spans, summed
 from ddn.errors import DDNError, TooLargeError
 from ddn.model.flat_beliefs import posteriors
 from ddn.model.horizons import NO_ACTION, earlier
@@ -193,8 +193,9 @@ class BeliefSpace:
 
     def region_holding(self, states: Ints) -> int:
         """A region that holds these ascending states, none of them an ending; a new set if there is none."""
-        for region in self._membership[states[:1]].indices.tolist():
-            if np.isin(states, self.states[region], assume_unique=True, kind="table").all():
+        starts = self._membership.indptr
+        for region in self._membership.indices[starts[states[0]] : starts[states[0] + 1]].tolist():
+            if places_among(self.states[region], states)[1].all():
                 return int(region)
         key = states.astype(np.int64).tobytes()
         if key not in self._extra:
