@@ -1,10 +1,10 @@
 """The anytime point-based solver. It keeps a lower and an upper bound on the optimum, true at every belief.
 
-Four jobs share the work, by how fast each has lately closed the gap at the roots: backups along simulated runs
+Several jobs share the work, by how fast each has lately closed the gap at the roots: backups along simulated runs
 (`sampling`, `lower_bound`), HSVI trials (`search_tree`, `upper_bound`), rounds of GapMin (`gap_min`, `augmented`), and
-the evaluation of a finite-state controller (`controller`). Slow wear adds backups over long waits (`waiting`), and a
-long horizon sweeps of all its steps (`layer_sweep`). It stops when the gap is within the precision, or the budget is
-spent.
+the evaluation of a finite-state controller (`controller`), on runs or on GapMin's points. Slow wear adds backups over
+long waits (`waiting`), and a long horizon sweeps of all its steps (`layer_sweep`). It stops when the gap is within the
+precision, or the budget is spent.
 """
 
 import math
@@ -71,7 +71,7 @@ def _blas() -> ThreadpoolController:
 class _Job:
     work: Callable[[list[Root], Floats, float], None]
     least_share: float
-    proves: bool = False  # whether it serves the upper bound
+    proves: bool = False  # whether it serves only the upper bound
     spent: float = 0.0
     owed: float = 0.0
     # Both fade, so their ratio is the recent gain for each unit of work.
@@ -135,9 +135,10 @@ class PointBasedSolver:
             self._jobs.append(self._trials)
             if is_endless:
                 self._later_jobs.append(self._looping)
-        # A small model begins with GapMin. A large one's policy does not wait for the cost of its first round.
+        # A small model begins with GapMin, whose points serve its policy too. A large one's policy does not wait for
+        # the cost of a first round.
         debt = AugmentedModel.first_work(space) - _CHEAP_ROUND
-        self._mixing = _Job(self._mix, _TRAILING_ROUNDS_SHARE, proves=True, owed=-debt)
+        self._mixing = _Job(self._mix, _TRAILING_ROUNDS_SHARE, proves=debt > 0 or space.layers > 1, owed=-debt)
         if debt < math.inf:
             self._jobs.append(self._mixing)
         if space.end and _DEEPEST_RUN < space.end <= MOST_PLACES / space.targets:
@@ -283,7 +284,7 @@ class PointBasedSolver:
                 self._jobs.append(_Job(partial(self._back_up_points, self._gap_min), least_share=0.2, proves=True))
             elif self.space.end is None:
                 loops = partial(self._loop_points, self._gap_min)
-                self._jobs.append(_Job(loops, least_share=0.03, proves=True, owed=_CHEAP_ROUND * 3))
+                self._jobs.append(_Job(loops, least_share=0.03, proves=self._mixing.proves, owed=3 * _CHEAP_ROUND))
         chances = np.array([root.chance for root in roots])
         self._gap_min.improve(roots, float(chances @ gaps))
         leads = self._gap_min_leads = bool(chances @ self._gap_min.bounds(roots) < chances @ self._by_trials(roots))
