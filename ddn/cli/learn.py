@@ -25,7 +25,7 @@ from ddn.cli.output import (
 )
 from ddn.cli.output_files import OutputFile
 from ddn.errors import DDNError
-from ddn.formats.outputs import MODEL_FILE
+from ddn.formats.outputs import MODEL_FILE, model_output
 from ddn.wording import significant
 
 if TYPE_CHECKING:
@@ -73,6 +73,8 @@ def learn(network: inputs.Network, logs: tuple[str, ...], output: str | None, as
 
     Zeros stay zero, and what is written once (a rule, a component, a parameter) is learned once.
     """
+    if output:
+        model_output(network.document()).check(output)
     units = logs_of(network, logs)
     if (held_out := options["held_out"]) is not None:
         is_share = held_out.replace(".", "", 1).isdecimal()

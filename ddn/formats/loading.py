@@ -9,7 +9,7 @@ from ddn.arguments import names_wrong_arguments
 from ddn.errors import DDNError, located, unknown
 from ddn.files import PathLike, bundled_networks
 from ddn.formats.model_file import Kind, read_model_file, write_model_file
-from ddn.formats.outputs import MODEL
+from ddn.formats.outputs import model_output
 from ddn.formats.packing import format_suffix, within_memory
 from ddn.model.factored import model_of
 from ddn.network.blueprint import Blueprint
@@ -117,7 +117,7 @@ def save(network: Blueprint, path: PathLike) -> list[str]:
     Returns a note on each thing that the format needs stated in another way. What it cannot hold is refused.
     """
     model_of(network)
-    MODEL.check(path)
+    model_output(network.document()).check(path)
     suffix = format_suffix(path)
     write: Callable[[Blueprint, PathLike], list[str] | None]
     if suffix in _OWN_SUFFIXES:

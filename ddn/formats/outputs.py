@@ -4,16 +4,19 @@ A file's suffix must fit its content. A file that exists is replaced only if it 
 records, journals and a model's tables are never lost. Every writer checks this, and commands do so before any work.
 """
 
+import html
 import json
 import math
 import os
+import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ddn.errors import DDNError
 from ddn.files import PathLike, is_as_written, read_bytes, writing
@@ -22,8 +25,12 @@ from ddn.formats.packing import format_suffix, is_packed
 # These promise no format, so they may hold comma-separated text.
 _PLAIN_TEXT = ("", ".txt", ".dat", ".log", ".out")
 _TEXT_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", *_PLAIN_TEXT)
-_TEXT_MODELS = (".yaml", ".yml", ".json", ".pomdp", ".mdp", ".pomdpx")
+_MODEL_FILES = (".yaml", ".yml", ".json")
+_TEXT_MODELS = (*_MODEL_FILES, ".pomdp", ".mdp", ".pomdpx")
 _TEXT_POLICIES = (".alpha", ".policy", ".policyx")
+_NODE_SECTIONS = ("state", "components")
+_FOREIGN_NAME = re.compile(r'(# |<\?xml.*\n<pomdpx version="1.0" id="|// ddn: .*\nnetwork )(?P<name>.*)')
+PROPOSED = "proposed"  # the name of a proposed model
 RULE_HEADINGS = ["rule.decision", "rule.option"]
 JOB_HEADINGS = ["rank", "unit", "job", "status", "deferral_cost", "effort", "cost", "instead_of", "faults"]
 _FORECAST_HEADINGS = ["period", "first_step", "last_step", "measure", "mean", "low", "high", "standard_error"]
@@ -104,12 +111,30 @@ def _writable_target(path: PathLike) -> Path:
     raise DDNError(f"cannot write {path}: {problem}")
 
 
-def _is_model(path: PathLike) -> bool:
-    if format_suffix(path) != ".json":
-        return not declared_files(path)
-    document = json.loads(read_bytes(path))
-    nodes = (document.get("state") or document.get("components")) if isinstance(document, dict) else None
-    return isinstance(nodes, dict) and all(isinstance(node, dict) for node in nodes.values())
+def _model_document(path: PathLike) -> dict[str, Any]:
+    """Empty if the file is no model file."""
+    from ddn.formats import yaml_text
+
+    is_json = format_suffix(path) == ".json"
+    document = json.loads(read_bytes(path)) if is_json else yaml_text.parse(yaml_text.read(path)).plain()
+    sections = [document.get(key, {}) for key in _NODE_SECTIONS] if isinstance(document, dict) else []
+    is_laid_out = all(isinstance(each, dict) and all(isinstance(x, dict) for x in each.values()) for each in sections)
+    return document if is_laid_out and any(sections) else {}
+
+
+def _is_version_of(document: Mapping[str, Any], path: PathLike) -> bool:
+    """By its name, or its variables. Other tools' formats have only the name, at the top."""
+    name = document.get("name", "")
+    if format_suffix(path) not in _MODEL_FILES:
+        found = _FOREIGN_NAME.match(read_bytes(path)[:10_000].decode(errors="replace"))
+        return found is not None and _letters(html.unescape(found["name"])) == _letters(name)
+    other = _model_document(path)
+    own, theirs = ({node for key in _NODE_SECTIONS for node in each.get(key, ())} for each in (document, other))
+    return own == theirs or (other["name"] == name if other.get("name") else not own.isdisjoint(theirs))
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^A-Za-z0-9]", "", name).replace("unnamed", "")
 
 
 def _is_policy(path: PathLike) -> bool:
@@ -121,9 +146,8 @@ def _is_policy(path: PathLike) -> bool:
 
 def _is_proposal(path: PathLike) -> bool:
     """ddn proposes a model with no costs, and leaves them for the user to add."""
-    from ddn.formats import yaml_text
-
-    return _is_model(path) and "utilities" not in yaml_text.parse(yaml_text.read(path)).plain()
+    document = _model_document(path)
+    return document.get("name") == PROPOSED and "utilities" not in document
 
 
 def signature_of(text: str) -> str:
@@ -176,8 +200,8 @@ def _is_policy_tables(path: PathLike) -> bool:
     return list(_columns(path))[:2] == RULE_HEADINGS
 
 
-MODEL = Output("a model", (".yaml", ".json", ".pomdp", ".mdp", ".pomdpx", ".bif"), (".yml",), _TEXT_MODELS, _is_model)
-MODEL_FILE = Output("a fitted model", (".yaml", ".json"), (".yml",), _TEXT_MODELS, _is_model)
+MODEL = Output("a model", (".yaml", ".json", ".pomdp", ".mdp", ".pomdpx", ".bif"), (".yml",), _TEXT_MODELS)
+MODEL_FILE = Output("a fitted model", (".yaml", ".json"), (".yml",), _TEXT_MODELS)
 PROPOSAL = replace(MODEL_FILE, noun="a proposed model", recognises=_is_proposal)
 POLICY = Output("a policy", (".npz", ".alpha", ".policy"), (".policyx", ".zip", ""), _TEXT_POLICIES, _is_policy)
 RULES = Output("a list of rules", (".yaml",), (".yml",), recognises=_is_unedited)
@@ -189,6 +213,13 @@ JOURNAL = Output("a journal", (".csv",), (".journal", *_PLAIN_TEXT))
 PLOT = Output("a plot", (".svg", ".png", ".pdf"))
 DIAGRAM = Output("a diagram", (".svg", ".png", ".pdf", ".dot"), (".gv",))
 REPORT = Output("a report", (".html",), (".htm",))
+
+
+def model_output(document: Mapping[str, Any]) -> Output:
+    """A model replaces only another version of itself, or a file that this program has just written."""
+    return replace(
+        MODEL, noun="this model", recognises=lambda path: is_as_written(path) or _is_version_of(document, path)
+    )
 
 
 def log_output(headings: list[str]) -> Output:

@@ -16,7 +16,7 @@ from ddn.files import PathLike, bundled_networks, replacing
 from ddn.formats import yaml_text
 from ddn.formats.loading import save
 from ddn.formats.model_file import YAML_SUFFIXES, yaml_of
-from ddn.formats.outputs import MODEL, check_apart
+from ddn.formats.outputs import check_apart, model_output
 from ddn.formats.yaml_edit import edited
 from ddn.inference.engine import Progress, silent
 from ddn.learning.em import Ascent
@@ -146,7 +146,7 @@ class Fit(Records):
         the layout and comments of the model file `like`, if that writes every number out."""
         original = None if like is None else Path(like) if Path(like).is_file() else bundled_networks().get(str(like))
         check_apart(path, [original] if original else [], "it is the model that learning started from")
-        MODEL.check(path)
+        model_output(self._problem.document).check(path)
         if Path(path).suffix.lower() not in YAML_SUFFIXES:
             save(self._problem.blueprint(self._ascent.numbers), path)
             return

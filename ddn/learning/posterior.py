@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ddn.analysis.events import EventLike
+from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats
 from ddn.checks import check_whole_number
 from ddn.errors import DDNError
@@ -77,11 +78,13 @@ class Posterior(Records):
         """Networks from draws that are evenly spread over the chains."""
         return map(self._problem.network, self._some(count))
 
+    @names_wrong_arguments
     def check(self, count: int = 100, *, seed: int = 0, progress: Progress = silent) -> list[Check]:
         """Posterior predictive checks: do the logs look like readings that the model would have given?"""
         check_whole_number("count", count, 20, MOST_DRAWS)
         return checks_of(self._problem, np.resize(self._some(count), (count, len(self._fitted))), seed, progress)
 
+    @names_wrong_arguments
     def forecast(
         self,
         evidence: EvidenceLike = None,
@@ -96,6 +99,7 @@ class Posterior(Records):
         fitted, tails = self._problem.blueprint(self._fitted), _tails(level)
         return forecast_bands(fitted, self._watched(count, progress), event, evidence, steps, tails)
 
+    @names_wrong_arguments
     def advice(
         self, evidence: EvidenceLike = None, *, horizon: int | None = None, count: int = 40, progress: Progress = silent
     ) -> AdviceAcrossDraws:

@@ -106,6 +106,36 @@ def test_the_model_and_its_tables_are_kept_under_any_spelling():
         assert_refused("convert m.yaml", name)
 
 
+@pytest.mark.parametrize("suffix", [".yaml", ".json", ".pomdp", ".pomdp.gz", ".pomdpx", ".bif"])
+def test_a_model_replaces_only_a_version_of_itself(suffix):
+    invoke(f"convert tiger made{suffix}")
+    Path(name := f"kept{suffix}").write_bytes(Path(f"made{suffix}").read_bytes())
+    assert_refused("convert pump", name)
+    if suffix in (".yaml", ".json"):
+        assert_refused("learn pump fleet.csv -o", name)
+    invoke(f"convert tiger {name} --set discount=0.5")
+    assert ddn.load(name).discount == 0.5
+
+
+@pytest.mark.parametrize("text", ["jobs: {nightly: backup}", "state: {x: {values: [a], initial: a, next: a}}", "a: ["])
+def test_a_file_written_by_hand_is_not_replaced_by_another_model(text):
+    Path("mine.yaml").write_text(text)
+    for writer in ("convert pump", "learn pump fleet.csv -o", "propose fleet.csv -o"):
+        assert_refused(writer, "mine.yaml")
+
+
+@pytest.mark.parametrize("suffix", [".yaml", ".pomdp", ".pomdpx", ".bif"])
+def test_a_model_with_no_name_can_grow_and_be_saved_again(suffix):
+    network = ddn.DynamicDecisionNetwork(discount=0.9)
+    network.add_decision("act", ["rest", "work"])
+    network.add_utility("rent", -1)
+    for name in ("x", "y"):
+        network.add_state(name, ["a", "b"], initial="a", next="b")
+        ddn.save(network, f"m{suffix}")
+        os.utime(f"m{suffix}", (0, 0))  # as if an earlier run had written it
+    assert ddn.load(f"m{suffix}").compile().state_space.size == 4
+
+
 def test_a_bundled_model_is_kept(monkeypatch):
     Path("tiger.yaml").write_bytes(ddn.bundled_networks()["tiger"].read_bytes())
     monkeypatch.setattr("ddn.cli.output_files.bundled_networks", lambda: {"tiger": Path("tiger.yaml")})

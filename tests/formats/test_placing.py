@@ -313,6 +313,23 @@ def test_units_that_take_turns_show_under_any_heading(names):
     assert ddn.read_log(PUMP, frame.assign(unit="one")).steps == 6
 
 
+def test_units_that_take_irregular_turns_show_in_their_readings():
+    names = np.random.default_rng(0).choice(["nord", "süd"], 40)
+    frame = pd.DataFrame({"date": dated(range(40)), "Anlage": names, "load": "low"})
+    mixed = frame.assign(drip=np.where(names == "nord", "dry", "wet"))
+    with pytest.raises(ddn.EvidenceError, match=r"likelier if each Anlage .* use --unit-column Anlage"):
+        ddn.read_logs(PUMP, mixed)
+    assert ddn.read_log(PUMP, mixed.assign(unit="one")).steps == 40
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_label_that_has_nothing_to_do_with_the_readings_stays_a_label(seed):
+    (episode,) = ddn.simulate(PUMP, "random", steps=60, seed=seed).episodes
+    frame = pd.DataFrame([episode.log.action(row) | episode.log.read(row) for row in range(60)])
+    weather = np.random.default_rng(seed).choice(["sonnig", "Regen", "Nebel"], 60).tolist()
+    assert ddn.read_log(PUMP, frame.assign(Wetter=weather)).labels["Wetter"] == weather
+
+
 @pytest.mark.parametrize("name", ["Brücke", "펌프"])
 def test_a_name_in_two_unicode_forms_is_one_unit(name):
     names = [unicodedata.normalize(form, name) for form in ("NFD", "NFC", "NFD")]

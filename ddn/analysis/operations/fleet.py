@@ -29,7 +29,6 @@ from ddn.analysis.operations.standing import (
 from ddn.arguments import names_wrong_arguments
 from ddn.errors import DDNError, located
 from ddn.formats.logs.last_seen import AsOf, span_of, steps_unseen
-from ddn.formats.logs.time_columns import NUMBERS
 from ddn.inference.belief import Belief
 from ddn.inference.engine import silent
 from ddn.inference.filter import Filter
@@ -250,8 +249,6 @@ def carried_forward(log: Log, fleet: Sequence[Log]) -> tuple[Log, str | None]:
     latest = max(spans, key=lambda each: spans[each].last, default=log)
     if log not in spans or (span := spans[log]).last == spans[latest].last:
         return log, None
-    if span.clock.kind == NUMBERS and span.clock.length is None:  # they may yet count each unit's own age
-        return log, f"this is as of the unit's last row. To go on to {spans[latest].last_seen}, give the --step-length."
     date, unseen = steps_unseen([log, latest], None)
     if (quiet := quiet_steps(log, Filter(log.model).run(log).belief, unseen[log])) is None:
         return log, None

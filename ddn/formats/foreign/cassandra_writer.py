@@ -41,7 +41,7 @@ def write_cassandra(network: Compilable, path: PathLike) -> list[str]:
     matrices = [*flat.transitions, *(flat.observations if isinstance(flat, POMDP) else ())]
     smallest = min(each[each > 0].min() for each in (flat.start, *(matrix.data for matrix in matrices)))
     notes = [*dropped_chances(smallest, is_pomdpx=False), *notes, *_notes(model, plain, spaces, flat), *speller.changes]
-    comments = [f"# {one_line(text)}" for text in (model.name, model.description, *notes) if text]
+    comments = [f"# {one_line(text)}" for text in (model.name or "unnamed", model.description, *notes) if text]
     write_lines(path, _lines(flat, names, comments))
     return notes
 

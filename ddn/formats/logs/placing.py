@@ -82,7 +82,7 @@ class Placing:
         self.length = settings.length or (ONE if self.numbering else None)
 
         of_time = {heading for each in self.candidates for heading in each.headings}
-        self._labels = [name for name in free if name not in of_time or is_headed_as_units(name)]
+        self.free_labels = [name for name in free if name not in of_time or is_headed_as_units(name)]
         self._parts = [name for name in free if _PART_OF_A_PERIOD.fullmatch(words_of(name))]
         self._evidence = [name for name in sheet.columns if name not in labels]
 
@@ -109,7 +109,7 @@ class Placing:
         as_written = self.histories
         if self.settings.check_order:
             as_written.refuse_alike_names()
-            as_written.refuse_labels_like_units(self._labels, may_be_readings=not self._evidence)
+            as_written.refuse_labels_like_units(self.free_labels, may_be_readings=not self._evidence)
         try:
             steps = self._row_numbers() if self.time is None else self._sorted_steps(self.time)
         except EvidenceError:
@@ -293,14 +293,14 @@ class Placing:
         histories = self.histories
         if time.as_stated is not None:  # week 1 after week 52 is a new year, unless a label shows it to be a new unit
             turn = time.move(histories, (abs(histories.moves(time.times - time.as_stated)) > 0).argmax())
-            histories.refuse_unnamed_units(self._labels, time.as_stated, turn)
+            histories.refuse_unnamed_units(self.free_labels, time.as_stated, turn)
         moves = histories.moves(steps)
         falls = np.flatnonzero(moves < 0)
         may_restart = time.kind != DATES and len(falls) == 1
         if not (may_restart or (len(falls) and (moves > 0).any())):
             return
         move = time.move(histories, falls[0])
-        histories.refuse_unnamed_units(self._labels, steps, move)
+        histories.refuse_unnamed_units(self.free_labels, steps, move)
         fills_each_step_once = not (abs(histories.sorted_by(steps).moves(steps) - 1) > 0).any()
         if may_restart or not (fills_each_step_once or (time.kind == DATES and histories.heading)):
             cure = "sort them oldest first. For several machines, give the --unit-column"
@@ -313,11 +313,11 @@ class Placing:
         or with no step length, different steps."""
         if not (self.histories.moves(steps) == 0).any():
             return
-        for name in self._evidence or self._labels:
+        for name in self._evidence or self.free_labels:
             is_doubled = self.histories.only(self.sheet.columns[name].is_filled()).moves(steps) == 0
             if is_doubled.any():
                 move = time.move(self.histories, is_doubled.argmax())
-                self.histories.refuse_unnamed_units(self._labels, steps, move)
+                self.histories.refuse_unnamed_units(self.free_labels, steps, move)
                 if self.length is None:
                     raise _needs_length(move)
 

@@ -19,6 +19,7 @@ from ddn.formats.logs.footers import refuse_strays, refuse_totals
 from ddn.formats.logs.found import finding_cells, finding_headings, merged_findings, with_found
 from ddn.formats.logs.grid import check_size
 from ddn.formats.logs.last_seen import TimedLog, spans_in
+from ddn.formats.logs.mixed_units import refuse_mixed_units
 from ddn.formats.logs.placing import Placing, Settings
 from ddn.formats.logs.register import UnitFacts, attribute_cells
 from ddn.formats.logs.row_order import (
@@ -119,6 +120,8 @@ def read_logs(
     if settings.check_order:
         refuse_wrong_order(tables, order, undecided)
     logs = [table.located(in_order(each, order, undecided)) for each in tables]
+    if settings.check_order:
+        refuse_mixed_units(logs[0], placing.histories.alternating(placing.free_labels))
     for unit, (first, stop) in enumerate(pairwise(layout.edges) if found else ()):
         own = {name: cells[first:stop] for name, cells in found.items()}
         logs[unit] = with_found(logs[unit], own, is_shifted=order == ACTIONS_FIRST)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ddn.arrays import Bools, Floats, Ints
 from ddn.errors import EvidenceError, listed
+from ddn.formats.logs.numbers import is_numeric
 from ddn.formats.logs.sheet import Column, Sheet, folded, is_blank, words_of
 
 TRUST = "add --trust-order (check_order=False)"
@@ -110,8 +111,18 @@ class Histories:
                 is_like_units = all(signs) if may_be_readings else any(signs)
             else:
                 continue
-            if is_like_units and not all(_SETTING.fullmatch(text.lower()) or is_blank(text) for text in column.texts):
-                raise _several_units(f"{self.sheet.source}: {label} holds {listed(column.texts, 3)}", label)
+            if is_like_units and not all(map(_is_no_name, column.texts)):
+                raise several_units(f"{self.sheet.source}: {label} holds {listed(column.texts, 3)}", label)
+
+    def alternating(self, labels: Iterable[str]) -> Iterator[str]:
+        """Those whose few words each come back again and again, in any order."""
+        for label in filter(self._may_name_units, labels):
+            column = self.sheet.columns[label]
+            changes = np.count_nonzero(np.diff(column.codes[self.rows]))
+            if changes >= 2 * len(column.texts) and not any(
+                _is_no_name(each) or is_numeric(each) for each in column.texts
+            ):
+                yield label
 
     def refuse_unnamed_units(self, labels: Iterable[str], steps: Floats, evidence: str) -> None:
         """Where steps repeat or go back, name a label whose values each have an orderly history of their own."""
@@ -119,12 +130,16 @@ class Histories:
             apart = Histories.of(self.sheet, label)
             moves = apart.moves(steps)[apart.previous >= 0]
             if (moves > 0).all() or (moves < 0).all():
-                raise _several_units(f"{evidence}, and each {label} has its own rows", label)
+                raise several_units(f"{evidence}, and each {label} has its own rows", label)
 
     def _may_name_units(self, label: str) -> bool:
         texts = self.sheet.columns[label].texts
         is_free = self.heading is None and not _NOT_UNITS.search(words_of(label))
         return is_free and 1 < len(texts) < len(self.rows) and "" not in texts
+
+
+def _is_no_name(text: str) -> bool:
+    return bool(_SETTING.fullmatch(text.lower())) or is_blank(text)
 
 
 def is_headed_as_units(heading: str) -> bool:
@@ -138,7 +153,7 @@ def names_in(sheet: Sheet, column: Column, kind: str) -> Column:
     return column.respelled([unicodedata.normalize("NFC", text) for text in column.texts])
 
 
-def _several_units(evidence: str, heading: str) -> EvidenceError:
+def several_units(evidence: str, heading: str) -> EvidenceError:
     return EvidenceError(
         f"{evidence}, so there seem to be several units; use --unit-column {heading} (in Python, "
         f"unit_column={heading!r}). If they are one, add a `unit` column that names it"

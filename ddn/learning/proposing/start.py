@@ -13,6 +13,7 @@ import numpy as np
 import pandas
 
 from ddn.arrays import Bools, Floats, Ints
+from ddn.formats.outputs import PROPOSED
 from ddn.inference.belief import BLANK
 from ddn.learning.proposing.columns import FAILED, Roles
 from ddn.learning.proposing.families import fitted_member
@@ -52,7 +53,7 @@ def _add_discrete(network: DynamicDecisionNetwork, roles: Roles, name: str, read
 
 
 def _bare(roles: Roles) -> DynamicDecisionNetwork:
-    network = DynamicDecisionNetwork("proposed", discount=0.99)
+    network = DynamicDecisionNetwork(PROPOSED, discount=0.99)
     options = roles.options or ["none", REPLACE]
     network.add_decision(roles.control, options, options[0])
     if roles.ends_in_failure:

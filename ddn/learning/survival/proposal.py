@@ -13,6 +13,7 @@ from ddn.errors import DDNError, listed, unknown
 from ddn.files import PathLike
 from ddn.formats.logs.sources import Source, read_sheet
 from ddn.formats.model_file import write_model_file
+from ddn.formats.outputs import PROPOSED
 from ddn.learning.proposing.saving import save_with_costs
 from ddn.learning.survival import document
 from ddn.learning.survival.attributes import Covariate, choose_covariates, design_of
@@ -148,7 +149,7 @@ class LifeProposal(Records):
 
     def _document(self) -> dict[str, Any]:
         life = document.life_document(self._fits[0], self._covariates, self._step, self._last_age)
-        return {"name": "proposed", "description": self._description(), **life}
+        return {"name": PROPOSED, "description": self._description(), **life}
 
     def save(self, path: PathLike) -> None:
         """Write the model. A YAML file ends with costs to fill in, as a comment."""
