@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from scipy.optimize import linprog
 
 import ddn
 from ddn.cli import main
@@ -88,6 +89,27 @@ class Fans:
         first = outcomes(np.full((self.n, 2), 0.5)) if self.seen else [(1, (0.5,) * self.n)]
         return sum(chance * value(bent, 0, 0) for chance, bent in first)
 
+    def optimum_within(self, chance):
+        """If the blades are seen, and the first is bent with at most this chance after each step: a linear program over
+        how often each action is taken at each step, with each state and each sum spent."""
+        states = list(itertools.product(range(2), repeat=self.n))
+        nodes = [(0, bent, 0.0) for bent in states]
+        choices = []
+        for step, bent, spent in nodes:  # which grow
+            for jobs in itertools.product(range(3), repeat=self.n):
+                if step < self.horizon and (total := round(spent + self.cost(jobs), 6)) <= self.cap:
+                    total *= bool((step + 1) % self.period)
+                    after = {(step + 1, each, total): self.moves[jobs, bent, each].prod() for each in states}
+                    choices.append(((step, bent, spent), 0.95**step * (self.cost(jobs) + self.loss * sum(bent)), after))
+                    nodes += after.keys() - nodes
+        nodes = [node for node in nodes if node[0] < self.horizon]
+        flows = [[(own == node) - after.get(node, 0) for own, _, after in choices] for node in nodes]
+        starts = [(step == 0) / len(states) for step, *_ in nodes]
+        risks = np.zeros((self.horizon, len(choices)))
+        for column, ((step, *_), _, after) in enumerate(choices):
+            risks[step, column] = sum(share * bent[0] for (_, bent, _), share in after.items())
+        return -linprog([cost for _, cost, _ in choices], risks, [chance] * self.horizon, flows, starts).fun
+
     def by_period(self, policy, episodes=30, steps=None):
         run = ddn.simulate(self.network(), policy, episodes=episodes, keep=episodes, steps=steps)
         jobs = np.array([each.log.actions[each.log.has_start :] for each in run.episodes])
@@ -125,6 +147,31 @@ def test_the_optimum_is_that_of_brute_force(seed, settings):
         advice = ddn.Agent(fans.network()).decide(horizon=fans.horizon)
         assert advice.exact
         assert advice.value == pytest.approx(fans.optimum())
+
+
+def test_limits_and_caps_together_equal_a_linear_program(tmp_path):
+    fans = Fans(0, limits=[{"risk": {"fan1.blade": "bent"}, "at_most": 0.4}])
+    solution = ddn.solve(fans.network())
+    assert (solution.lower, solution.upper) == pytest.approx((fans.optimum_within(0.4),) * 2, rel=1e-6)
+    assert solution.lower < fans.optimum() - 100
+    ddn.save_policy(solution, tmp_path / "fans.npz")
+    policy = ddn.load_policy(fans.network(), tmp_path / "fans.npz")
+    assert 0.6 * fans.cap < fans.by_period(policy, episodes=200).max() <= fans.cap
+    run = ddn.simulate(fans.network(), policy, episodes=2000, keep=2000)
+    assert run.mean_return == pytest.approx(solution.lower, abs=4 * run.standard_error)
+    assert np.mean([each.states[1:, 0] for each in run.episodes], axis=0).max() == pytest.approx(0.4, abs=0.04)
+
+
+def test_advice_within_limits_knows_what_has_been_spent():
+    def after_a_renewal(*limits):
+        agent = ddn.Agent(Fans(0, seen=False, horizon=4, limits=list(limits)).network())
+        agent.update({"fan2.job": "renew"}, {"fan1.hum": "yes"})
+        return agent
+
+    loose, tight = ({"risk": {"fan1.blade": "bent"}, "at_most": chance} for chance in (1, 0.9))
+    assert after_a_renewal(loose).decide().value == pytest.approx(after_a_renewal().decide(horizon=3).value)
+    with pytest.raises(ddn.DDNError, match="no policy keeps to the limit"):  # no money is left for the first fan
+        after_a_renewal(tight).decide()
 
 
 @pytest.mark.parametrize("seed", range(2))

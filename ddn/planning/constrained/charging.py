@@ -1,7 +1,7 @@
 """Keeping to limits with a method that knows nothing of them: Lagrangian relaxation, with one price for each limit.
 
 The prices are found by bisection, on simulated levels. Such a policy neither mixes nor varies its prices with the step,
-so it may stay well inside a limit. It serves where a model is too large to list, or has caps too.
+so it may stay well inside a limit. It serves where a model is too large to list.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -86,15 +86,15 @@ def trade_off(
             "this model has no limit to vary; add one under `limits`, or by --risk, --entry-risk or --budget"
         )
     end = horizon and horizon + (0 if belief is None else belief.step)
-    if needs_charging(model, end):
-        raise TooLargeError("a curve needs a model that can be listed, and no caps; solve this one at each amount")
+    if needs_charging(model, end, belief):
+        raise TooLargeError("a curve needs a model that can be listed; solve this one at each amount")
     curves = {}
     exact = True
     for number, limit in enumerate(model.limits):
         effort = Effort(None, time / len(model.limits)) if time else Effort(_WORK, None)
         search = search_for(model, effort, belief, end)
         curves[limit.name], is_finished = _curve(search, effort, number)
-        exact &= is_finished and not model.densities
+        exact &= is_finished and not (model.densities or search.problem.is_rounded)
         if progress:
             progress((number + 1) / len(model.limits))
     return TradeOff(curves, exact, model.is_averaged and not horizon, model)

@@ -29,7 +29,7 @@ class WithinLimits:
 
         check_seconds(self.time)
         end = self.horizon and self.horizon + (0 if belief is None else belief.step)
-        if needs_charging(model, end):
+        if needs_charging(model, end, belief):
             from ddn.planning.constrained.large import plan_by_charging
             from ddn.planning.solving import unchecked_policy
 

@@ -1,12 +1,14 @@
-"""Limits on a model that is too large to list, or that has caps too: its usual planner, with a price on each limit."""
+"""Limits on a model that is too large to list: its usual planner, with a price on each limit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
 from ddn.arrays import Floats, Ints
+from ddn.errors import TooLargeError
 from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Model
 from ddn.model.horizons import check_one_stage
+from ddn.model.ledger import with_ledgers
 from ddn.planning.advice import Advice
 from ddn.planning.budget import Budget
 from ddn.planning.constrained.charging import TRIES, Charge, charged, cheapest_within
@@ -27,9 +29,16 @@ _WORK_FACTOR = 2.5  # each try plans and simulates anew, so together they get mo
 Plan = Callable[[Model, float, int | None], Planner]
 
 
-def needs_charging(model: Model, end: int | None) -> bool:
+def needs_charging(model: Model, end: int | None, belief: Belief | None = None) -> bool:
     check_one_stage(model, "planning within limits")
-    return bool(model.caps) or not (is_listable(model) or family_of(model, end=end) is Family.FLAT)
+    if not model.caps:
+        return not (is_listable(model) or family_of(model, end=end) is Family.FLAT)
+    if belief is not None and any(state.name in belief.batch.uncertain for state in model.observed):
+        return True  # what a job will count for under a cap may then be unknown
+    try:
+        return not (is_listable(model) and is_listable(with_ledgers(model)))
+    except TooLargeError:
+        return True
 
 
 def plan_by_charging(

@@ -82,6 +82,7 @@ class MixedPolicy(Planner):
     kind = "mixed"
     cost = Cost.LOW
     keeps_limits = True
+    holds_caps = True
     plans_once = True
 
     def __init__(self, model: Model, plans: Plans, first_step: int, end: int | None, method: str) -> None:

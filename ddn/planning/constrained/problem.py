@@ -13,7 +13,9 @@ from ddn.model.factored import Model
 from ddn.model.flat_beliefs import posteriors
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.model.horizons import ALREADY_ENDED, NO_ACTION, earlier
+from ddn.model.ledger import ledgers_of, rounding_note, with_ledgers
 from ddn.model.tabular import POMDP, Stage
+from ddn.model.variables import Space
 from ddn.planning.constrained.flows import Flows
 from ddn.planning.constrained.kernels import Dynamics, Points
 from ddn.planning.pomdp.belief_space import BeliefSpace
@@ -33,10 +35,12 @@ class Roots:
 
 class Problem:
     """Steps count from the belief's. An ending is an ordinary state that is never left, and its worth is part of the
-    reward for reaching it, so the chance of being in it goes on counting."""
+    reward for reaching it, so the chance of being in it goes on counting. Under caps, the state holds their ledgers."""
 
     def __init__(self, model: Model, belief: Belief | None = None, end: int | None = None) -> None:
-        self.model = model
+        self.stated = model
+        self.model = model = with_ledgers(model)
+        self.is_rounded = bool(rounding_note(self.stated))  # and so the caps are a little tighter than they are stated
         self.limits = model.limits
         self.first_step = 0 if belief is None else belief.step
         self.end = earlier(end, model.horizon)
@@ -88,12 +92,28 @@ class Problem:
             self._dynamics[phase] = self._packed(self.pomdp.stage(step))
         return self._dynamics[phase]
 
+    def stated_states(self, states: Ints) -> Ints:
+        """Without the ledgers, which come last."""
+        return states // (self.model.state_space.size // self.stated.state_space.size)
+
+    def stated_percepts(self, percepts: Ints) -> Ints:
+        """Without the ledgers, which follow from what was done and seen before. -1 stays as it is."""
+        if not self.stated.caps:
+            return percepts
+        stated = {each.name for each in self.stated.readables}
+        columns = [each.name in stated for each in self.model.readables]
+        readings = Space(self.model.readables).split(percepts.clip(min=0))[:, columns]
+        return np.where(percepts < 0, percepts, Space(self.stated.readables).join(readings)).astype(percepts.dtype)
+
     def _roots(self, belief: Belief | None) -> Roots:
         if belief is None:
             seen = posteriors(self.pomdp.start[None], self.pomdp.start_observations)
             beliefs, chances, percepts = seen.beliefs, seen.chances, seen.percepts
         else:
-            live = belief.flat() * ~self.ended
+            live = belief.flat()
+            for ledger, spent in zip(ledgers_of(self.stated), belief.batch.spending().T, strict=True):
+                live = np.kron(live, np.arange(ledger.state.size) == ledger.positions(spent, belief.step))
+            live = live * ~self.ended
             if not live.any():
                 raise DDNError(ALREADY_ENDED)
             beliefs, chances, percepts = sparse.csr_array(live[None] / live.sum()), np.ones(1), np.full(1, -1)

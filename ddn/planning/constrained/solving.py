@@ -13,6 +13,7 @@ from ddn.errors import DDNError
 from ddn.inference.belief import Belief
 from ddn.model.factored import Model
 from ddn.model.horizons import check_step
+from ddn.model.ledger import rounding_note
 from ddn.planning.binned import on_bins
 from ddn.planning.budget import INTERRUPTED, Budget
 from ddn.planning.constrained.bound import lagrangian_bound, stationary_bound
@@ -20,7 +21,7 @@ from ddn.planning.constrained.graphs import Graphs, Layer, side_by_side
 from ddn.planning.constrained.master import Mixture
 from ddn.planning.constrained.policy import MixedPolicy, Plans
 from ddn.planning.constrained.pricing import Plan
-from ddn.planning.constrained.problem import Problem
+from ddn.planning.constrained.problem import Problem, Roots
 from ddn.planning.constrained.search import Search
 from ddn.planning.limit_outcomes import LimitOutcome, refusal
 from ddn.planning.pomdp.point_based import CONVERGED, SETTLED
@@ -77,13 +78,14 @@ def solve_within_limits(
     `report` is given each value within the limits as it is found."""
     search = search_for(model, effort, belief, end)
     problem = search.problem
+    prove = prove and not problem.is_rounded
     is_bound_dear = prove and search.pricer.needs_points  # or else it is one sweep, or the solution of an MDP
     effort.allow(_SEARCH_SHARE if is_bound_dear else _SHARE_WITHOUT_BOUND)
     stated = np.array([limit.at_most for limit in model.limits])
     mixture = search.improve(stated, report and (lambda reward: report(reward + problem.start_worth)))
     stopped = effort.budget.exhausted() or SETTLED
     if mixture.is_over.any():
-        is_proved = search.pricer.is_exact and stopped == SETTLED
+        is_proved = search.pricer.is_exact and stopped == SETTLED and not problem.is_rounded
         levels = search.levels_of(mixture).tolist()
         raise DDNError(refusal(model.limits, levels, mixture.is_over.tolist(), is_proved=is_proved))
     prices = search.prices
@@ -93,7 +95,7 @@ def solve_within_limits(
     precision = precision or _PRECISION * abs(lower) or None
     effort.allow(None if prove else 0)
     upper = math.inf
-    if (prove or search.pricer.is_exact) and stopped != INTERRUPTED:
+    if (prove or search.pricer.is_exact) and stopped != INTERRUPTED and not problem.is_rounded:
         if problem.is_risk.any() and problem.horizon is None and problem.discount < 1:
             effort.allow(_EVEN_BOUND_SHARE)
             upper = stationary_bound(search.pricer, even_prices, _EVEN_PRECISION * abs(lower) or None)
@@ -103,7 +105,7 @@ def solve_within_limits(
     if upper - lower <= (precision or 1e-9 * search.master.value_scale):
         stopped = CONVERGED
     count = len(mixture.plans)
-    method = f"{'one plan' if count == 1 else f'a mixture of {count} plans'} within the limits"
+    method = f"{'one plan' if count == 1 else f'a mixture of {count} plans'} within the limits{rounding_note(model)}"
     method = on_bins(method + " (approximate)" * (stopped != CONVERGED), model, problem.horizon)
     policy = MixedPolicy(model, _merged(problem, mixture), problem.first_step, problem.end, method)
     policy.outcomes = outcomes
@@ -161,7 +163,11 @@ def _merged(problem: Problem, mixture: Mixture) -> Plans:
     regions = problem.uniform_points
     evaluate = partial(_values, problem, mixture.plans)
     graph = side_by_side(graphs, offsets)
-    return Plans(graph, regions.starts, regions.states, problem.roots, np.array(first_nodes), mixture.weights, evaluate)
+    graph = graph._replace(percepts=problem.stated_percepts(graph.percepts))
+    points = problem.roots.points._replace(states=problem.stated_states(problem.roots.points.states))
+    roots = Roots(points, problem.roots.chances, problem.stated_percepts(problem.roots.percepts))
+    states = problem.stated_states(regions.states)
+    return Plans(graph, regions.starts, states, roots, np.array(first_nodes), mixture.weights, evaluate)
 
 
 def _values(problem: Problem, plans: Sequence[Plan]) -> Floats:
