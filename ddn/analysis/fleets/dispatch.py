@@ -26,7 +26,7 @@ DO, DEFER = "do", "defer"
 class Job:
     """`deferral_cost` is what the fleet loses if the job is not done in this step; infinite if it cannot wait.
     `cost` is None if the model does not make that plain. A lesser job that is done `instead_of` a better one names it,
-    and the better one waits, at the cost of the difference."""
+    and the better one waits, at the cost of the difference. A unit's waiting jobs share what they gain together."""
 
     unit: str | None
     job: str  # DECISION=OPTION
@@ -167,16 +167,32 @@ def _rows(
         loss = values[chosen] - values[is_fewer].max(initial=-math.inf)
         better = None if wanted[column] in (done[column], defaults[column]) else int(wanted[column])
         yield DO, column, max(float(loss), 0.0), better, (so_far, so_far := _with(so_far, column, done[column]))
-    waiting = {
-        (column, int(options[best, column])): best
-        for best in reversed(bests)
-        for column in np.flatnonzero((options[best] != done) & (options[best] != defaults)).tolist()
-    }
-    for (column, option), best in waiting.items():
-        more = _with(done, column, option)
-        gain = values[(options == more).all(axis=1)].max(initial=-math.inf) - values[chosen]
-        loss = gain if gain > 0 else values[best] - values[chosen]  # it pays only together with the others
-        yield DEFER, column, float(loss), None, (_with(done, column, defaults[column]), more)
+    waiting: dict[tuple[int, int], float] = {}
+    for best in reversed(bests):
+        waiting |= _shares(options, values, chosen, best, defaults)
+    for (column, option), loss in waiting.items():
+        yield DEFER, column, loss, None, (_with(done, column, defaults[column]), _with(done, column, option))
+
+
+def _shares(options: Ints, values: Floats, chosen: int, best: int, defaults: Ints) -> dict[tuple[int, int], float]:
+    """What a better action gains, shared among the jobs that it adds, by decision and option. The best alone comes
+    first, and each has what it adds to those before; jobs that pay mainly together share that evenly."""
+    left = np.flatnonzero((options[best] != options[chosen]) & (options[best] != defaults)).tolist()
+    action = options[chosen]
+    columns = []
+    reached = [values[chosen]]
+    while left:
+        added = [_with(action, column, options[best, column]) for column in left]
+        worth = [values[(options == each).all(axis=1)].max(initial=-math.inf) for each in added]
+        first = int(np.argmax(worth))
+        action = added[first]
+        columns.append(left.pop(first))
+        reached.append(worth[first] if left else values[best])
+    shares: list[float] = []
+    while (done := len(shares)) < len(columns):
+        means = (np.array(reached[done + 1 :]) - reached[done]) / np.arange(1, len(reached) - done)
+        shares += [max(float(means.max()), 0.0)] * (int(means.argmax()) + 1)
+    return {(column, int(options[best, column])): share for column, share in zip(columns, shares, strict=True)}
 
 
 def _with(options: Ints, column: int, option: int) -> Ints:

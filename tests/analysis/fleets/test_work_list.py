@@ -55,6 +55,23 @@ def test_with_room_for_every_job_the_cost_of_delay_equals_brute_force(seed):
         assert item.delay_cost == pytest.approx(max(values.values()) - waiting, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("gains", "costs"), [([[0, -1], [10, 11]], [10, 1]), ([[0, -1], [-2, 12]], [6, 6]), ([[0, 8], [10, 12]], [10, 2])]
+)
+def test_a_units_waiting_jobs_share_what_they_gain_together(gains, costs):
+    """By whether a first job is done, and a second: the second only adds a little, both are needed, or either does."""
+    job = {"options": ["no", "yes"], "default": "no"}
+    document = {
+        "horizon": 1,
+        "decisions": {"first": job, "second": job},
+        "state": {"part": {"values": ["old", "new"], "initial": "old", "next": "old"}},
+        "utilities": {"gain": {"given": ["first", "second"], "table": gains}},
+    }
+    network = ddn.DynamicDecisionNetwork.from_document(document)
+    jobs = ddn.work_list(network, [ddn.Log.from_rows(network, [])], crew=0).dispatch.jobs
+    assert {job.job: job.deferral_cost for job in jobs} == {"first=yes": costs[0], "second=yes": costs[1]}
+
+
 def test_a_lesser_job_stands_in_for_one_that_does_not_fit(tmp_path):
     network = valve(tmp_path)
     work = ddn.work_list(network, logs_of(network, [3, 0]), cap=50)
