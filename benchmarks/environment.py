@@ -5,18 +5,22 @@ import time
 import ddn
 from benchmarks.harness import print_header, print_row
 
+BATCH = 500
 
-def rate(env, steps=1000):
+
+def rate(env, seconds=0.5):
+    """Each batch of actions is new, and is drawn outside the clock. The first only loads the kernels."""
     env.action_space.seed(0)
-    actions, times = [env.action_space.sample() for _ in range(steps)], []
-    for _ in range(3):
-        env.reset(seed=0)
+    env.reset(seed=0)
+    times = []
+    while sum(times[1:]) < seconds:
+        actions = [env.action_space.sample() for _ in range(BATCH)]
         start = time.process_time()
         for action in actions:
             if any(env.step(action)[2:4]):
                 env.reset()
         times.append(time.process_time() - start)
-    return steps / min(times)
+    return BATCH * len(times[1:]) / sum(times[1:])
 
 
 def main():

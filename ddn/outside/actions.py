@@ -23,7 +23,7 @@ def check_forbidden(forbidden: str) -> None:
 class Actions:
     def __init__(self, model: Model, forbidden: str) -> None:
         self.model = model
-        self._sizes = np.array(model.action_space.shape)
+        self._sizes = np.array(model.action_space.shape, np.uint64)
         self._trims = forbidden == "trim"
 
     def read(self, answer: Any, episodes: int | None = None) -> Ints:
@@ -43,7 +43,8 @@ class Actions:
                 f"the agent gave {given}"
             )
         options = options.reshape(-1, len(decisions))
-        if (outside := (options < 0) | (options >= self._sizes)).any():
+        outside = options.astype(np.uint64) >= self._sizes  # a negative number wraps round to a huge one
+        if np.count_nonzero(outside):
             row, column = np.argwhere(outside)[0]
             decision = decisions[column]
             raise DDNError(
@@ -70,7 +71,7 @@ class Actions:
         choice = Choice(model, seen, step)
         choice.grant(Wishes(rows, -1.0 * columns, columns[:, None], options[rows, columns, None]))
         options = choice.options
-        for row in np.flatnonzero(model.forbids(seen, options, step)):  # so are the defaults
+        for row in np.flatnonzero(choice.is_forbidden):  # so are the defaults
             options[row] = self._any_allowed.draw(seen[row, None], step, np.random.default_rng(0))[0]
         return options
 

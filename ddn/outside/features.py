@@ -1,9 +1,12 @@
 """What an agent may know, as one vector. Training and scoring share this, so an agent sees the same in both."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Floats, Ints, spans
 from ddn.errors import DDNError, TooLargeError, unknown
+from ddn.inference.belief import Beliefs
 from ddn.model.distributions.density import Density
 from ddn.model.factored import Model
 from ddn.model.variables import STEP, Space, Variable, amount
@@ -29,18 +32,23 @@ class Features:
         self.model = model
         self.observe = observe
         shown = (*model.observed, *model.sensors)
-        self._discrete = np.flatnonzero([each.name not in model.densities for each in shown])
+        discrete = np.flatnonzero([each.name not in model.densities for each in shown])
         self._variables: tuple[Variable, ...] = {
-            "readings": (*(shown[column] for column in self._discrete), *model.decisions),
+            "readings": (*(shown[column] for column in discrete), *model.decisions),
             "belief": model.states,
             "joint": model.observed,
         }[observe]
-        self._starts = np.cumsum([0, *(len(each.stated_values) for each in self._variables)])
+        sizes = np.array([len(each.stated_values) for each in self._variables], int)
+        # The first features each say whether some variable has some position.
+        self._owners, self._positions = spans(np.zeros_like(sizes), sizes)
+        if observe == "readings":  # among the readables and then the decisions
+            columns = np.append(discrete, len(model.readables) + np.arange(len(model.decisions)))
+            self._owners = columns[self._owners]
         self._joint = Space(model.hidden) if observe == "joint" and model.hidden else None
         self._columns = list(model.number_columns) if observe == "readings" else []
         # Once the tables have stopped changing, the time matters only if there is a horizon.
         self._last_step = model.horizon or model.phase_starts[-1]
-        first = int(self._starts[-1])
+        first = len(self._owners)
         more = 2 * len(self._columns) if self._joint is None else self._joint.size
         self._middle = slice(first, first + more)
         self.size = first + more + 2 * len(model.caps) + bool(self._last_step)
@@ -69,25 +77,51 @@ class Features:
 
     def of(self, situation: Situation, taken: Ints) -> Floats:
         """(episodes, features), given the (episodes, decisions) last taken, which are negative at the start."""
-        model, beliefs = self.model, situation.beliefs
-        vectors = np.zeros((len(taken), self.size), np.float32)
         if self.observe == "readings":
-            positions = np.concatenate([situation.readings[:, self._discrete], taken], axis=1)
-            rows, columns = np.nonzero(positions >= 0)
-            vectors[rows, self._starts[columns] + positions[rows, columns]] = 1
+            leading = self.of_readings(situation.readings, taken, situation.numbers)
         else:
-            assert beliefs is not None
-            vectors[:, : self._middle.start] = beliefs.marginals([each.name for each in self._variables])
-            if self._joint is not None:
-                vectors[:, self._middle] = beliefs.joint([each.name for each in model.hidden])
-        if self._columns:
-            numbers = np.hstack([situation.numbers[name] for name in model.densities])
-            vectors[:, self._middle] = np.hstack([np.nan_to_num(numbers), ~np.isnan(numbers)])
-        for k, cap in enumerate(model.caps):
-            vectors[:, self._middle.stop + 2 * k] = np.minimum(situation.spending()[:, k] / (cap.at_most or 1), 1)
-            vectors[:, self._middle.stop + 2 * k + 1] = situation.step % cap.period / cap.period
+            assert situation.beliefs is not None
+            leading = self.of_beliefs(situation.beliefs)
+        return self.completed(leading, situation.step, situation.spending())
+
+    def of_readings(self, readings: Ints, taken: Ints, numbers: Mapping[str, Floats]) -> Floats:
+        """The leading features, which are those before the caps and the time."""
+        flags = np.concatenate((readings, taken), axis=1).take(self._owners, axis=1) == self._positions
+        if not self._columns:
+            return flags.astype(np.float32)
+        measured = np.concatenate([numbers[name] for name in self.model.densities], axis=1)
+        is_read = measured == measured  # NaN is not
+        return np.concatenate((flags, np.where(is_read, measured, 0), is_read), axis=1, dtype=np.float32)
+
+    def of_beliefs(self, beliefs: Beliefs) -> Floats:
+        """Likewise."""
+        marginals = beliefs.marginals([each.name for each in self._variables])
+        if self._joint is None:
+            return marginals
+        return np.hstack([marginals, beliefs.joint([each.name for each in self.model.hidden])])
+
+    def of_flat_states(self) -> Floats:
+        """(flat states, leading features): those of a belief that is sure of each."""
+        space = self.model.state_space
+        positions = space.split(np.arange(space.size))
+        is_shown = np.array([each in self._variables for each in self.model.states])
+        flags = positions[:, is_shown][:, self._owners] == self._positions
+        if self._joint is not None:
+            hidden = self._joint.join(positions[:, ~is_shown])
+            flags = np.hstack([flags, hidden[:, None] == np.arange(self._joint.size)])
+        return flags.astype(np.float64)
+
+    def completed(self, leading: Floats, step: int, spent: Floats) -> Floats:
+        """All the features, from the leading ones."""
+        if self.size == self._middle.stop:
+            return leading.astype(np.float32, copy=False)
+        vectors = np.empty((len(leading), self.size), np.float32)
+        vectors[:, : self._middle.stop] = leading
+        for k, cap in enumerate(self.model.caps):
+            vectors[:, self._middle.stop + 2 * k] = np.minimum(spent[:, k] / (cap.at_most or 1), 1)
+            vectors[:, self._middle.stop + 2 * k + 1] = step % cap.period / cap.period
         if self._last_step:
-            vectors[:, -1] = min(situation.step / self._last_step, 1)
+            vectors[:, -1] = min(step / self._last_step, 1)
         return vectors
 
 

@@ -1,5 +1,6 @@
 """A network as a Gymnasium environment. The only importer of gymnasium."""
 
+from collections.abc import Callable, Hashable
 from itertools import pairwise
 from typing import Any
 
@@ -22,9 +23,12 @@ from ddn.model.horizons import check_one_stage
 from ddn.model.spending import spending_of
 from ddn.outside.actions import Actions, check_forbidden
 from ddn.outside.features import Features
-from ddn.outside.masks import Masks
+from ddn.outside.flat_belief import FlatBelief
+from ddn.outside.masks import MOST_REMEMBERED, Masks
+from ddn.simulation.one_episode import EpisodeSampler
 from ddn.simulation.policy import Situation
-from ddn.simulation.sampler import Sampler
+
+_INTEGERS = (int, np.integer)
 
 
 class _NoRenderingError(DDNError, TypeError):
@@ -53,9 +57,15 @@ class Environment(gymnasium.Env[Floats, Any]):
         self.steps = episode_length(model, 0, steps)[0]
         self._features = Features(model, observe)
         self._actions = Actions(model, forbidden)
-        self._sampler = Sampler(model)
+        self._world = EpisodeSampler(model, self.steps)
         self._masks = Masks(model)
-        self._filter = None if observe == "readings" else Filter(model)
+        self._mask_slices = [slice(*ends) for ends in pairwise(self._masks.starts.tolist())]
+        self._flat = None if observe == "readings" else FlatBelief.if_small(model)
+        self._flat_features = self._features.of_flat_states() if self._flat else None
+        self._filter = None if observe == "readings" or self._flat else Filter(model)
+        self._beliefs: Beliefs | None = None
+        self._none_taken: Ints = np.full((1, len(model.decisions)), BLANK, np.int32)
+        self._memory: dict[Hashable, Ints] = {}
         self.observation_space = spaces.Box(*self._features.bounds())
         sizes = model.action_space.shape
         self.action_space = spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(list(sizes))
@@ -75,27 +85,35 @@ class Environment(gymnasium.Env[Floats, Any]):
             self._episode = -1
         self._episode += 1
         self._over = False
-        self._states, row = self._sampler.begin(self._uniforms(0))
-        self._arrive(0, row, self._filter.begin(row) if self._filter else None, np.zeros((1, len(self.model.caps))))
-        self._taken: Ints = np.full_like(row.actions, BLANK)
-        return self._features.of(self._now, self._taken)[0], self._info()
+        self._step = 0
+        self._spent: Floats = np.zeros((1, len(self.model.caps)))
+        self._taken = self._none_taken
+        self._world.start(self._seed, self._episode)
+        if self._flat:
+            self._flat.start(self._world.readings)
+        if self._filter:
+            self._beliefs = self._filter.begin(self._row(np.array([self.model.start_options], np.int32)))
+        return self._observation(), self._info()
 
     def step(self, action: Any) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         if self._over:
             raise DDNError("no episode is under way; call `reset` first")
-        model = self.model
-        asked = self._actions.read(action)
-        if self._ending:  # it held from the start, which `reset` has no way to say
-            reward = self._worth_at_end()
-            options = asked
-        else:
-            options = self._actions.allowed(self._now, asked)
-            reward = self._take(options)
-        info = self._info() | ({} if options is asked else {"trimmed_to": model.action_space.named(options[0])})
-        terminated = bool(self._ending) or self._now.step == model.horizon
-        truncated = not terminated and self._now.step == self.steps
+        asked = self._read(action)
+        options = asked
+        reward = 0.0
+        discount = 1.0
+        if not self._ending():  # one may hold from the start, which `reset` has no way to say
+            options, reward = self._take(asked)
+            discount = self.discount
+        info = self._info()
+        if options is not asked:
+            info["trimmed_to"] = self.model.action_space.named(options[0])
+        terminated = "ending" in info or self._step == self.model.horizon
+        if terminated:
+            reward += discount * self._worth_at_end()
+        truncated = not terminated and self._step == self.steps
         self._over = terminated or truncated
-        return self._features.of(self._now, self._taken)[0], reward, terminated, truncated, info
+        return self._observation(), reward, terminated, truncated, info
 
     def render(self) -> None:
         """There is nothing to draw."""
@@ -104,43 +122,100 @@ class Environment(gymnasium.Env[Floats, Any]):
         """Whether each option is open, for every decision end to end, as sb3-contrib's MaskablePPO asks."""
         if self._episode < 0:
             raise DDNError("no episode is under way; call `reset` first")
-        return np.asarray(self._masks.of(self._now)[0])
+        return self._mask().astype(bool)
 
-    def _take(self, options: Ints) -> float:
-        step, beliefs = self._now.step, self._now.beliefs
-        self._states, row, paid = self._sampler.step(self._states, options, step, self._uniforms(step + 1))
+    def _read(self, action: Any) -> Ints:
+        """Checking an action takes as long as a step, so those that have passed are remembered."""
+        key: Hashable = None
+        if isinstance(action, np.ndarray):
+            key = (action.dtype, action.shape, action.tobytes())
+        elif isinstance(action, _INTEGERS):
+            key = (type(action), action)
+        return self._remembered(key, self._actions.read, action)
+
+    def _take(self, asked: Ints) -> tuple[Ints, float]:
+        """The options that were taken, and what they paid."""
+        model, world, step = self.model, self._world, self._step
+        options = asked
+        reward = None if model.caps else world.take(asked, step)
+        if reward is None:
+            options = self._remembered(self._key(asked.tobytes()), self._trimmed, asked)
+            if model.caps:
+                self._spent = spending_of(model).after(self._spent, self._observed(), options, step)
+            reward = world.take(options, step)
+            assert reward is not None
         self._taken = options
-        spent = self._now.spending()
-        if self.model.caps:
-            spent = spending_of(self.model).after(spent, self._now.observed, options, step)
-        self._arrive(step + 1, row, self._filter.advance(beliefs, row)[0] if self._filter and beliefs else None, spent)
-        return float(paid.sum()) + self.discount * self._worth_at_end()
+        self._step += 1
+        if self._flat:
+            self._flat.advance(options, world.readings, step)
+        if self._filter and self._beliefs:
+            self._beliefs = self._filter.advance(self._beliefs, self._row(options))[0]
+        return options, reward
 
-    def _worth_at_end(self) -> float:
-        """What an ending or the horizon pays, if the episode has just reached one."""
-        if self.model.ending and self._ending:
-            return self.model.ending.worth[self._ending]
-        return float(self._sampler.final_utilities(self._states).sum()) if self._now.step == self.model.horizon else 0.0
-
-    def _arrive(self, step: int, row: Log, beliefs: Beliefs | None, spent: Floats) -> None:
-        episodes = np.array([self._episode])
-        self._now = Situation(
-            self.model, step, episodes, row.readings, beliefs, self.np_random, {}, row.numbers, spent=spent
-        )
-        self._ending = int(row.readings[0, -1]) if self.model.ending else 0
-
-    def _uniforms(self, moment: int) -> Floats:
-        return self._sampler.uniforms(range(self._episode, self._episode + 1), moment, self._seed)
+    def _observation(self) -> Floats:
+        if self._flat:
+            leading = (self._flat.chances @ self._flat_features)[None]
+        elif self._beliefs:
+            leading = self._features.of_beliefs(self._beliefs)
+        else:
+            leading = self._features.of_readings(self._world.readings, self._taken, self._world.numbers)
+        return self._features.completed(leading, self._step, self._spent).ravel()
 
     def _info(self) -> dict[str, Any]:
-        mask = self.action_masks().astype(np.int8)
-        masks = tuple(mask[start:stop] for start, stop in pairwise(self._masks.starts.tolist()))
-        info: dict[str, Any] = {"action_mask": mask if len(masks) == 1 else masks}
-        if self._now.beliefs:
-            info["exact"] = self._now.beliefs.exact
-        if self.model.ending and self._ending:
-            info["ending"] = self.model.ending.values[self._ending]
+        mask = self._mask().copy()
+        info: dict[str, Any] = {"action_mask": mask}
+        if len(self._mask_slices) > 1:
+            info["action_mask"] = tuple([mask[each] for each in self._mask_slices])
+        if self._flat or self._beliefs:
+            info["exact"] = self._beliefs is None or self._beliefs.exact
+        if self.model.ending and (ending := self._ending()):
+            info["ending"] = self.model.ending.values[ending]
         return info
+
+    def _mask(self) -> Ints:
+        return self._remembered(self._key("mask"), self._find_mask)
+
+    def _find_mask(self) -> Ints:
+        return self._masks.of(self._situation())[0].astype(np.int8)
+
+    def _trimmed(self, asked: Ints) -> Ints:
+        return self._actions.allowed(self._situation(), asked)
+
+    def _key(self, name: str | bytes) -> Hashable:
+        """What is allowed depends only on the phase and on what is observed; None if there are caps too."""
+        if self.model.caps:
+            return None
+        return (name, self.model.phase(self._step), self._observed().tobytes()) if self.model.forbidden else name
+
+    def _remembered(self, key: Hashable, find: Callable[..., Ints], *arguments: object) -> Ints:
+        found = self._memory.get(key)
+        if found is None:
+            found = find(*arguments)
+            if len(self._memory) >= MOST_REMEMBERED:
+                self._memory.clear()
+            if key is not None:
+                self._memory[key] = found
+        return found
+
+    def _ending(self) -> int:
+        return int(self._world.readings[0, -1]) if self.model.ending else 0
+
+    def _worth_at_end(self) -> float:
+        if self.model.ending and (ending := self._ending()):
+            return self.model.ending.worth[ending]
+        return self._world.final_utility()
+
+    def _observed(self) -> Ints:
+        return self._world.readings[:, : len(self.model.observed)]
+
+    def _row(self, options: Ints) -> Log:
+        return Log(self.model, options, self._world.readings, numbers=self._world.numbers)
+
+    def _situation(self) -> Situation:
+        episodes = np.array([self._episode])
+        return Situation(
+            self.model, self._step, episodes, self._world.readings, None, self.np_random, {}, spent=self._spent
+        )
 
 
 gymnasium.register("ddn/Network-v0", f"{__name__}:Environment")

@@ -13,7 +13,7 @@ from ddn.model.table import Table
 from ddn.model.variables import STEP
 from ddn.simulation.policy import Situation
 
-_MOST_REMEMBERED = 10_000  # bounds the cache's memory in a long training run
+MOST_REMEMBERED = 10_000  # bounds the cache's memory in a long training run
 
 
 class Masks:
@@ -68,7 +68,7 @@ class _Ban:
     def closed(self, readings: list[int], phase: int) -> Ints:
         key = (phase, *(readings[column] for column in self._seen.values()))
         if key not in self._remembered:
-            if len(self._remembered) >= _MOST_REMEMBERED:
+            if len(self._remembered) >= MOST_REMEMBERED:
                 self._remembered.clear()
             self._remembered[key] = self._find(dict(zip((STEP, *self._seen), key, strict=True)))
         return self._remembered[key]

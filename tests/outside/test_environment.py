@@ -1,6 +1,7 @@
 """The environment against Gymnasium's checker, the simulator, and brute force."""
 
 import itertools
+import pickle
 import sys
 import warnings
 
@@ -222,3 +223,39 @@ def test_without_gymnasium_the_cure_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
     with pytest.raises(ddn.DDNError, match=r"\.\[gymnasium\]"):
         ddn.environment("tiger")
+
+
+@pytest.mark.parametrize("name", ["pump", "plant", "troubleshooting", "diagnosis"])
+@pytest.mark.parametrize("observe", ["belief", "joint"])
+def test_the_flat_belief_of_a_small_model_is_the_general_filters(name, observe, monkeypatch):
+    flat = ddn.environment(name, observe, steps=6)
+    monkeypatch.setattr("ddn.outside.flat_belief._MOST_STATES", 0)
+    general = ddn.environment(name, observe, steps=6)
+    assert flat._flat and not general._flat
+    flat.action_space.seed(0)
+    assert flat.reset(seed=3)[0] == pytest.approx(general.reset(seed=3)[0], abs=1e-6)
+    for _ in range(30):
+        action = flat.action_space.sample()
+        (seen, *outcome, _), (expected, *expected_outcome, _) = flat.step(action), general.step(action)
+        assert seen == pytest.approx(expected, abs=1e-6) and outcome == expected_outcome
+        if any(outcome[1:]):
+            assert flat.reset()[0] == pytest.approx(general.reset()[0], abs=1e-6)
+
+
+def test_late_episodes_and_a_copy_meet_the_simulators_random_numbers():
+    env = ddn.environment("pump", "belief", steps=3)
+    returns = []
+    for number in range(600):
+        env = pickle.loads(pickle.dumps(env)) if number == 300 else env
+        env.reset(seed=None if number else 5)
+        returns.append(sum(env.discount**step * env.step(np.zeros(2, int))[1] for step in range(3)))
+    assert returns == pytest.approx(ddn.simulate(ddn.load("pump"), "default", steps=3, episodes=600, seed=5).returns)
+
+
+def test_a_remembered_action_lets_no_wrong_one_through():
+    env = ddn.environment("tiger")
+    env.reset(seed=0)
+    env.step(1)
+    for wrong in (True, 1.0, np.array([1.0])):
+        with pytest.raises(ddn.DDNError, match="give an integer"):
+            env.step(wrong)
