@@ -1,6 +1,7 @@
 """Every command on every kind of network and file gives a sound answer, or a refusal that docs/limits.md lists.
 
-The slow commands, and text beside JSON, run on a few networks. DDN_FULL_MATRIX=1 runs them on all.
+The slow commands, and text beside JSON, run on a few networks and wherever they are refused.
+DDN_FULL_MATRIX=1 runs them on all.
 """
 
 import json
@@ -20,7 +21,7 @@ from ddn.cli import main
 HERE = Path(__file__).parent
 FULL = bool(os.environ.get("DDN_FULL_MATRIX"))
 
-OWN = sorted(path.name for path in (HERE / "matrix").iterdir() if path.suffix != ".csv")
+OWN = sorted(path.name for path in (HERE / "matrix").iterdir() if path.suffix not in (".csv", ""))
 CONVERTED = {
     "belt.json": "belt.yaml",
     "belt.yaml.gz": "belt.yaml",
@@ -35,9 +36,11 @@ WRITTEN_BY = {name: f"convert {source} {name}" for name, source in CONVERTED.ite
 }
 SMALLER = {} if FULL else {"plant": {"n": 2}, "wind_farm": {"turbines": 17}}
 FINISHED_LOGS = {"ending": "step,job,ending\n1,probe,no\n2,none,scrapped\n", "horizon": "load\n" + "low\n" * 5}
+TABLES = "tables/tables.yaml"  # of one unit, in place of both logs
 # fuses.yaml stands in for car, whose noise takes a minute to flatten.
-CASES = [(name, None) for name in (*ddn.bundled_networks(), *OWN, *WRITTEN_BY) if name != "car"]
-CASES += [("contract.yaml", finish) for finish in FINISHED_LOGS]
+CASES = [pytest.param(name, None, marks=pytest.mark.slow) for name in ddn.bundled_networks() if name != "car"]
+CASES += [(name, None) for name in (*OWN, *WRITTEN_BY)]
+CASES += [*(("contract.yaml", finish) for finish in FINISHED_LOGS), ("motors.yaml", TABLES)]
 
 # MODEL follows the first word. `solve` comes before the commands that follow its policy.
 COMMANDS = {
@@ -50,7 +53,7 @@ COMMANDS = {
     "forecast --policy": "forecast log.csv --event {event} --steps 3 --policy random --episodes 2",
     "learn": "learn log.csv --iterations 1 --restarts 0",
     "uncertainty": "uncertainty log.csv --iterations 1 --restarts 0 --chains 2 --warmup 0 --draws 4",
-    "backtest": "backtest fleet.csv --from 1 --no-fit --failure {failure} --ahead 2",
+    "backtest": "backtest fleet.csv --from {start} --no-fit --failure {failure} --ahead 2",
     "plan": "plan log.csv --goal {goal}",
     "solve": "solve --precision 1e6 --time 0.1 -o policy.npz",
     "run": "run --steps 2 {policy}",
@@ -76,16 +79,16 @@ COMMANDS = {
     **{f"convert {suffix}": f"convert out{suffix}" for suffix in (".json", ".pomdp", ".mdp", ".pomdpx", ".bif")},
 }
 SLOW = {
-    "report": ("proposed.yaml", "road.mdp", "ending"),
-    "uncertainty": ("gauges.yaml", "blind.yaml", "belt.pomdp.gz"),
+    "report": ("proposed.yaml", "road.mdp", "ending", "capped.yaml"),
+    "uncertainty": ("belt.pomdp.gz", "motors.yaml"),
     "forecast --policy": ("contract.yaml", "fans.yaml", "roof.xdsl", "ending", "horizon"),
-    "sensitivity": ("road.yaml", "blind.yaml", "horizon"),
-    "card": ("blind.yaml", "drift.yaml", "endless.yaml", "fuses.yaml", "contract.yaml"),
-    "worklist --crew": ("blind.yaml", "drift.yaml", "endless.yaml", "fans.yaml", "gauges.yaml", "road.yaml"),
-    "forecast --crew": ("blind.yaml", "endless.yaml", "contract.yaml", "gauges.yaml", "proposed.yaml"),
+    "sensitivity": ("road.yaml", "blind.yaml"),
+    "card": ("blind.yaml", "contract.yaml", "capped.yaml"),
+    "worklist --crew": ("fans.yaml", "gauges.yaml", "road.yaml", "capped.yaml", "motors.yaml", "lamp.rddl"),
+    "forecast --crew": ("contract.yaml", "gauges.yaml", "motors.yaml"),
     "solve --risk": (*OWN, *WRITTEN_BY),
     "decide --entry-risk": (*OWN, *WRITTEN_BY, *FINISHED_LOGS),
-    "explain": ("contract.yaml", "fans.yaml", "road.yaml", "endless.yaml", "horizon"),
+    "explain": ("contract.yaml", "fans.yaml", "road.yaml", "visit.yaml"),
     "tests": (*OWN, *WRITTEN_BY, *FINISHED_LOGS, *(ddn.bundled_networks().keys() - {"wind_farm"})),
     "draw": ("contract.yaml", "drift.yaml", "fans.yaml", "road.mdp"),
     "text": ("contract.yaml", "fans.yaml", "roof.xdsl", "horizon"),
@@ -116,6 +119,15 @@ REFUSALS = {
     ),
     "too many sets of states to search": (("plan",), "met its limit"),
     "a log that has reached an ending or the horizon": ((*ADVISING, "compare"), "no decision is left"),
+    "`limits`": (
+        ("explain", "explain --horizon", "tests", "sensitivity", "sensitivity --horizon", "worklist", *FLEETS, "card"),
+        "--set limits=none",
+    ),
+    "`caps`": (("plan", "convert .bif"), "cannot keep to a cap|cannot hold the cap"),
+    "decisions in sequence": (
+        ("solve --risk", "decide --entry-risk", *FLEETS, "card", "plan", "convert .bif"),
+        "`after`|all taken at once|come in sequence",
+    ),
     "a hidden variable": (("convert .mdp",), "hides nothing"),
     "a numeric sensor": ((*SOLVERS_FORMATS, "convert .bif"), "numeric sensor"),
     "endings, forbidden options, counts or tables that vary with the step": (("convert .bif",), "cannot hold"),
@@ -148,6 +160,9 @@ def what_it_has(name, model, finish):
         "too many combinations to list": name == "wind_farm",
         "too many sets of states to search": name == "plant" and FULL,
         "a log that has reached an ending or the horizon": finish,
+        "`limits`": model.limits,
+        "`caps`": model.caps,
+        "decisions in sequence": model.stages.count > 1,
         "a hidden variable": model.hidden,
         "a numeric sensor": model.densities,
         "endings, forbidden options, counts or tables that vary with the step": (
@@ -180,12 +195,16 @@ def write_logs(model, finish):
     Path("log.csv").write_text(FINISHED_LOGS[finish] if finish else longest.to_csv(index=False))
 
 
-@pytest.mark.parametrize(("name", "finish"), CASES)
-def test_every_command_answers_or_refuses_for_a_stated_reason(name, finish):
+@pytest.mark.parametrize(("name", "log"), CASES)
+def test_every_command_answers_or_refuses_for_a_stated_reason(name, log):
+    finish = log if log in FINISHED_LOGS else None
+    if name.endswith(".rddl"):
+        pytest.importorskip("pyRDDLGym")
     if name in WRITTEN_BY:
         answer(WRITTEN_BY[name])
-    model = ddn.load(name, SMALLER.get(name)).compile()
-    given = " ".join([name, *(f"--set {key}={value}" for key, value in SMALLER.get(name, {}).items())])
+    settings = SMALLER.get(name, {})
+    model = ddn.load(name, settings).compile()
+    given = " ".join([name, *(f"--set {key}={value}" for key, value in settings.items())])
     write_logs(given, finish)
     has, state = what_it_has(name, model, finish), (model.hidden or model.states)[0]
     shown = failure_shown(model)
@@ -193,18 +212,22 @@ def test_every_command_answers_or_refuses_for_a_stated_reason(name, finish):
         "event": f"{state.name}={state.values[-1]}",
         "parameter": "shape" if model.is_averaged else "discount",
         "failure": f"{shown.name}={rarest(shown)}" if shown else f"{state.name}={state.values[-1]}",
+        "start": "2027-02-01" if log == TABLES else 1,
         "goal": f"{state.name}={state.values[0]}",
-        "policy": "" if has["no utilities"] or name == "endless.yaml" else "--policy policy.npz",
+        "policy": "" if has["no utilities"] or name == "endless.yaml" or log == TABLES else "--policy policy.npz",
     }
 
     def is_run(key):
         return FULL or key not in SLOW or (finish or name) in SLOW[key]
 
     answers, faults = {}, []
-    for key in filter(is_run, COMMANDS):
+    for key in COMMANDS:
         line = COMMANDS[key].format(**blanks).replace(" ", f" {given} ", 1) if key != "check" else f"check {given}"
+        line = re.sub(r"(log|fleet)\.csv", TABLES, line) if log == TABLES else line
         reasons = [words for trait, (keys, words) in REFUSALS.items() if has[trait] and key in keys]
         reasons = [] if key == "forecast --crew" and has["no decisions"] else reasons  # nothing is planned
+        if not (reasons or is_run(key)):
+            continue
         for form in [""] if key.startswith("draw") else [" --json", ""][: 1 + is_run("text")]:
             Path("journal.csv").unlink(missing_ok=True)
             result = invoke(line + form)
@@ -224,6 +247,14 @@ def test_every_command_answers_or_refuses_for_a_stated_reason(name, finish):
     check_advice(answers, model)
 
 
+@pytest.mark.parametrize("key", REFUSALS["too many combinations to list"][0])
+def test_a_large_model_is_refused_where_it_would_be_listed(key):
+    Path("log.csv").write_text("weather\ncalm\n")
+    line = COMMANDS[key].format(parameter="discount", goal="turbine1.health=failed")
+    result = invoke(line.replace(" ", " wind_farm --set turbines=17 ", 1))
+    assert result.exit_code == 2 and re.search(REFUSALS["too many combinations to list"][1], result.stderr)
+
+
 def check_beliefs(answers, state):
     filtered, smoothed = answers["filter"], answers["filter --smooth"]
     belief = filtered["steps"][-1]["belief"]
@@ -240,14 +271,15 @@ def check_beliefs(answers, state):
     if "forecast" in answers:
         curve = answers["forecast"]["probability_by_step"]
         assert curve == sorted(curve) and curve[-1] <= 1 + 1e-9
-        assert curve[0] == pytest.approx(belief[state.name][state.values[-1]])
+        noise = 0 if answers["forecast"]["exact"] else 4 * answers["forecast"]["standard_errors"][0]
+        assert curve[0] == pytest.approx(belief[state.name][state.values[-1]], rel=1e-6, abs=noise + 1e-12)
 
 
 def check_advice(answers, model):
     if (solution := answers.get("solve")) and solution["estimate"] is None:
         assert solution["lower"] <= solution["upper"] + 1e-9
     if advice := answers.get("decide"):
-        assert advice["action"].keys() == {decision.name for decision in model.decisions}
+        assert advice["action"].keys() == {each.name for each in model.decisions if not model.stages.of(each.name)}
         assert advice["action"] in [each["action"] for each in advice["alternatives"]]
     for same in (("decide", "explain", "run --live"), EXACT):
         for one, other in pairwise(answers[key] for key in same if key in answers):

@@ -12,7 +12,7 @@ from ddn.inference.log import Log
 from ddn.model.factored import Model, model_of
 from ddn.network.blueprint import Blueprint
 from ddn.planning.advice import Advice, Alternative
-from ddn.planning.choosing import BRIEF_WORK, check_decisions, default_planner
+from ddn.planning.choosing import BRIEF_WORK, check_decisions, default_planner, planner_for
 from ddn.planning.lookahead import HorizonPlanner
 from ddn.simulation.starting import going_on
 
@@ -84,7 +84,10 @@ class WhatIf:
     def advise(self, model: Model) -> tuple[Advice, Belief]:
         belief = self._belief(model)
         model = model_of(model, self._evidence[1])
-        planner = default_planner(model, brief=True) if self._horizon is None else HorizonPlanner(model, self._horizon)
+        if self._horizon is None:
+            planner = default_planner(model, brief=True)
+        else:
+            planner = planner_for(model, HorizonPlanner(model, self._horizon))
         planner.explore_beliefs(belief.batch, BRIEF_WORK)  # which also makes a search the short one of a later step
         return planner.rank_actions(belief), belief
 
