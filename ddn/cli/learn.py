@@ -74,7 +74,7 @@ def learn(network: inputs.Network, logs: tuple[str, ...], output: str | None, as
     Zeros stay zero, and what is written once (a rule, a component, a parameter) is learned once.
     """
     if output:
-        model_output(network.document()).check(output)
+        model_output(network.compile()).check(output)
     units = logs_of(network, logs)
     if (held_out := options["held_out"]) is not None:
         is_share = held_out.replace(".", "", 1).isdecimal()

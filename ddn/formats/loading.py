@@ -116,8 +116,7 @@ def save(network: Blueprint, path: PathLike) -> list[str]:
 
     Returns a note on each thing that the format needs stated in another way. What it cannot hold is refused.
     """
-    model_of(network)
-    model_output(network.document()).check(path)
+    model_output(model_of(network)).check(path)
     suffix = format_suffix(path)
     write: Callable[[Blueprint, PathLike], list[str] | None]
     if suffix in _OWN_SUFFIXES:

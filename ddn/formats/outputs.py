@@ -12,15 +12,19 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ddn.errors import DDNError
 from ddn.files import PathLike, is_as_written, read_bytes, writing
 from ddn.formats.packing import format_suffix, is_packed
+
+if TYPE_CHECKING:
+    from ddn.model.factored import Model
 
 # These promise no format, so they may hold comma-separated text.
 _PLAIN_TEXT = ("", ".txt", ".dat", ".log", ".out")
@@ -122,15 +126,17 @@ def _model_document(path: PathLike) -> dict[str, Any]:
     return document if is_laid_out and any(sections) else {}
 
 
-def _is_version_of(document: Mapping[str, Any], path: PathLike) -> bool:
+def _is_version_of(model: "Model", path: PathLike) -> bool:
     """By its name, or its variables. Other tools' formats have only the name, at the top."""
-    name = document.get("name", "")
+    if is_as_written(path):
+        return True
     if format_suffix(path) not in _MODEL_FILES:
         found = _FOREIGN_NAME.match(read_bytes(path)[:10_000].decode(errors="replace"))
-        return found is not None and _letters(html.unescape(found["name"])) == _letters(name)
-    other = _model_document(path)
-    own, theirs = ({node for key in _NODE_SECTIONS for node in each.get(key, ())} for each in (document, other))
-    return own == theirs or (other["name"] == name if other.get("name") else not own.isdisjoint(theirs))
+        return found is not None and _letters(html.unescape(found["name"])) == _letters(model.name)
+    document = _model_document(path)
+    own = {*model.components, *(state.name for state in model.states)}
+    shared = [node in own for key in _NODE_SECTIONS for node in document.get(key, ())]
+    return (document["name"] == model.name or all(shared)) if document.get("name") else any(shared)
 
 
 def _letters(name: str) -> str:
@@ -215,11 +221,9 @@ DIAGRAM = Output("a diagram", (".svg", ".png", ".pdf", ".dot"), (".gv",))
 REPORT = Output("a report", (".html",), (".htm",))
 
 
-def model_output(document: Mapping[str, Any]) -> Output:
+def model_output(model: "Model") -> Output:
     """A model replaces only another version of itself, or a file that this program has just written."""
-    return replace(
-        MODEL, noun="this model", recognises=lambda path: is_as_written(path) or _is_version_of(document, path)
-    )
+    return replace(MODEL, noun="this model", recognises=partial(_is_version_of, model))
 
 
 def log_output(headings: list[str]) -> Output:

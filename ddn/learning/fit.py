@@ -146,7 +146,7 @@ class Fit(Records):
         the layout and comments of the model file `like`, if that writes every number out."""
         original = None if like is None else Path(like) if Path(like).is_file() else bundled_networks().get(str(like))
         check_apart(path, [original] if original else [], "it is the model that learning started from")
-        model_output(self._problem.document).check(path)
+        model_output(self._problem.model).check(path)
         if Path(path).suffix.lower() not in YAML_SUFFIXES:
             save(self._problem.blueprint(self._ascent.numbers), path)
             return

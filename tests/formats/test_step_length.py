@@ -152,3 +152,11 @@ def test_the_commands_take_the_same_settings(tmp_path):
     assert len(json.loads(run(settings).stdout)["steps"]) == 9
     assert "use --unit-column" in run("--unit bus").stderr
     assert "State the --step-length" in run("--unit-column bus --unit 7").stderr
+
+
+def test_a_unit_whose_weeks_stop_early_is_not_advised_as_of_its_last_row(tmp_path):
+    path = tmp_path / "weeks.csv"
+    path.write_text("unit,week,load\na,1,low\na,2,low\nb,1,low\nb,2,low\nb,3,low\nb,4,low\n")
+    words = ["decide", "pump", str(path), "--unit", "a", "--horizon", "1"]
+    assert "stop at 2, and the fleet is judged as of 4" in CliRunner().invoke(main, words).stderr
+    assert "Belief at step 4" in CliRunner().invoke(main, [*words, "--step-length", "1"]).stdout

@@ -119,9 +119,8 @@ class Histories:
         for label in filter(self._may_name_units, labels):
             column = self.sheet.columns[label]
             changes = np.count_nonzero(np.diff(column.codes[self.rows]))
-            if changes >= 2 * len(column.texts) and not any(
-                _is_no_name(each) or is_numeric(each) for each in column.texts
-            ):
+            are_words = not any(_is_no_name(text) or is_numeric(text) for text in column.texts)
+            if are_words and changes >= 2 * len(column.texts):
                 yield label
 
     def refuse_unnamed_units(self, labels: Iterable[str], steps: Floats, evidence: str) -> None:
