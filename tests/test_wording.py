@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ddn.cli.output import probabilities
+from ddn.cli.belief_columns import probabilities
 from ddn.inference.belief import likeliest
 from ddn.wording import ALMOST_CERTAIN, percent, probability, three_digits
 

@@ -14,7 +14,7 @@ import ddn
 from ddn.cli import inputs, output
 from ddn.cli.output import number, progress, say
 from ddn.errors import DDNError, located
-from ddn.wording import counted, exactness, probability
+from ddn.wording import counted, exactness, printable, probability
 
 if TYPE_CHECKING:
     from ddn.inference.filter import FilteredLog
@@ -76,7 +76,7 @@ def filter_log(
     if as_json:
         output.print_with_progress(output.stream_json(facts | output.absent_columns(logs[0]), pieces), rows)
         return
-    output.print_with_progress(_print_tables(results, names, is_wide), rows)
+    output.print_with_progress(_print_changes(results) if is_wide else _print_beliefs(results, names), rows)
     if is_wide:
         say(f"To follow some variables row by row, add --show, as in --show {names[-1]}")
     output.note_absent(results[0].log)
@@ -92,28 +92,61 @@ def _matching(model: Model, patterns: tuple[str, ...]) -> list[str]:
     return [state.name for state in model.stated_states if state.name in found or not patterns]
 
 
-def _print_tables(results: list[FilteredLog], names: list[str], is_wide: bool) -> Iterator[int]:
-    """Yields the number of rows in each table. A long log takes several, so that it is never all in memory."""
+def _print_beliefs(results: list[FilteredLog], names: list[str]) -> Iterator[int]:
+    """Yields the number of rows each time. Short logs are spelled out together, which is much quicker."""
+    from ddn.cli.belief_columns import belief_columns
+
+    for pieces in _batches(results):
+        beliefs = belief_columns(pieces, names)
+        tables = []
+        first = 0
+        for result, rows in pieces:
+            stop = first + len(result.steps[rows])
+            own = {heading: cells[first:stop] for heading, cells in beliefs.items()}
+            tables.append(_table(result, rows, names, own))
+            first = stop
+        click.echo("\n".join(tables))
+        yield first
+
+
+def _print_changes(results: list[FilteredLog]) -> Iterator[int]:
     for result in results:
-        if result.log.unit is not None:
-            say(f"Unit {result.log.unit}", bold=True)
-        labels = output.shown_labels(result.log, [] if is_wide else names)
         changes = _changes(result)
-        for first in range(0, max(len(result), 1), _ROWS_A_TABLE):
-            rows = slice(first, first + _ROWS_A_TABLE)
-            steps = [str(step or "start") for step in result.steps[rows]]
-            columns = {"step": steps} | {label: cells[rows] for label, cells in labels.items()}
-            if is_wide:
-                beliefs = {"largest changes": list(islice(changes, _ROWS_A_TABLE))}
-            else:
-                beliefs = output.belief_columns(result, names, rows)
-            output.print_columns([*columns.items(), *beliefs.items()], right=[0])
-            say()
-            yield len(steps)
-        if is_wide:
-            say("After the last row", bold=True)
-            output.print_belief(result.belief)
-            say()
+        for rows in _slices(result):
+            cells = list(islice(changes, _ROWS_A_TABLE))
+            click.echo(_table(result, rows, [], {"largest changes": cells}))
+            yield len(cells)
+        say("After the last row", bold=True)
+        output.print_belief(result.belief)
+        say()
+
+
+def _slices(result: FilteredLog) -> list[slice]:
+    """A long log takes several tables, so that it is never all in memory."""
+    return [slice(first, first + _ROWS_A_TABLE) for first in range(0, max(len(result), 1), _ROWS_A_TABLE)]
+
+
+def _batches(results: list[FilteredLog]) -> Iterator[list[tuple[FilteredLog, slice]]]:
+    batch = []
+    size = 0
+    for result in results:
+        for rows in _slices(result):
+            batch.append((result, rows))
+            size += len(result.steps[rows])
+            if size >= _ROWS_A_TABLE:
+                yield batch
+                batch = []
+                size = 0
+    if batch:
+        yield batch
+
+
+def _table(result: FilteredLog, rows: slice, names: list[str], beliefs: dict[str, list[str]]) -> str:
+    log = result.log
+    title = "" if log.unit is None or rows.start else click.style(printable(f"Unit {log.unit}"), bold=True) + "\n"
+    steps = [str(step or "start") for step in result.steps[rows]]
+    columns = {"step": steps} | {label: cells[rows] for label, cells in output.shown_labels(log, names).items()}
+    return title + output.table_text([*columns.items(), *beliefs.items()], right=[0]) + "\n"
 
 
 def _changes(result: FilteredLog) -> Iterator[str]:

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
-from functools import cache, lru_cache
 from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any
 
@@ -17,14 +16,12 @@ import click
 
 import ddn
 from ddn.errors import ModelWarning, listed
-from ddn.wording import ALMOST_CERTAIN, counted, printable, probability, rounded, significant
+from ddn.wording import counted, printable, rounded, significant
 
 if TYPE_CHECKING:
-    from ddn.arrays import Floats
     from ddn.model.factored import Model
 
 _MOST_LINES = 8  # of a list in a summary; --json has them all
-_MOST_VALUES_IN_COLUMN = 4  # whose probabilities all fit in one cell
 _COMPILING = "Compiling, which takes some seconds. Later runs on this machine skip it."
 
 
@@ -65,13 +62,16 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: I
 
 
 def print_columns(columns: Collection[tuple[str, Sequence[str]]], right: Iterable[int] = ()) -> None:
+    click.echo(table_text(columns, right))
+
+
+def table_text(columns: Collection[tuple[str, Sequence[str]]], right: Iterable[int] = ()) -> str:
     """Each heading over its cells. It never wraps or cuts one, and stays quick on long logs. `right` lists the
     right-aligned columns."""
     aligned = {column % len(columns) for column in right}
     padded = (_padded([heading, *cells], column in aligned) for column, (heading, cells) in enumerate(columns))
     rule, heading, *lines = map(str.rstrip, map("  ".join, zip(*padded, strict=True)))
-    click.secho(heading, bold=True)
-    click.echo("\n".join([rule, *lines]))
+    return "\n".join([click.style(heading, bold=True), rule, *lines])
 
 
 def _padded(cells: Sequence[str], right: bool) -> list[str]:
@@ -86,51 +86,6 @@ def _padded(cells: Sequence[str], right: bool) -> list[str]:
     cells = list(map(printable, cells))
     width = max(map(cell_len, cells))
     return ["-" * width, *(pad(cell, width + len(cell) - cell_len(cell)) for cell in cells)]
-
-
-def probabilities(chances: Floats) -> list[list[str]]:
-    """Rows of `probability`. Most are looked up, since formatting each would be half the time of a long log."""
-    import numpy as np
-
-    thousandths, rest = np.divmod(chances * 1000 + 0.5, 1)
-    texts = _thousandths().take(thousandths.astype(np.intp), mode="clip")
-    # Halfway between two thousandths, the product may have been rounded the other way.
-    unusual = (np.abs(rest - 0.5) > 0.4999) | (np.abs(chances - 0.5) > 0.499)
-    texts[unusual] = list(map(_probability, chances[unusual].tolist()))
-    return list(texts.tolist())
-
-
-_probability = lru_cache(maxsize=16)(probability)  # 0 and 1 are most of the unusual ones
-
-
-@cache
-def _thousandths() -> Any:
-    import numpy as np
-
-    return np.array([probability(count / 1000) for count in range(1001)], object)
-
-
-def belief_columns(filtered: Any, names: Sequence[str], part: slice = slice(None)) -> dict[str, list[str]]:
-    """A column for each variable of a filtered log: all its probabilities if they are few, else the likeliest."""
-    import numpy as np
-
-    from ddn.inference.belief import labelled, likeliest
-
-    columns = {}
-    model = filtered.log.model
-    for state in (state for state in model.states if state.name in names):
-        if state.size <= _MOST_VALUES_IN_COLUMN and not state.observed:
-            chances = filtered.marginal(state.name, part)
-            ceilings = np.where((chances > 0).sum(axis=1, keepdims=True) > 1, ALMOST_CERTAIN, 1)
-            rows = probabilities(np.minimum(chances, ceilings))
-            columns[f"{state.name} ({'/'.join(state.values)})"] = list(map(" ".join, rows))
-        elif state.name not in filtered.uncertain:
-            read = filtered.log.readings[part, model.observed.index(state)]
-            columns[state.name] = [state.values[position] for position in read.tolist()]
-        else:
-            chances = filtered.marginal(state.name, part)
-            columns[state.name] = [likeliest(labelled(state, row), most=3, digits=2) for row in chances]
-    return columns
 
 
 def print_belief(belief: Mapping[str, Mapping[str, float]]) -> None:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 import ddn
-from ddn.cli.output import belief_columns, number, print_columns, say
+from ddn.cli.belief_columns import belief_columns
+from ddn.cli.output import number, print_columns, say
 from ddn.errors import listed
 from ddn.model.factored import Model
 from ddn.model.variables import Variable
@@ -24,7 +25,7 @@ def print_trace(episode: Episode) -> None:
     actions, states, readings = ([get(row) for row in rows] for get in (log.action, episode.state, log.read))
     hidden = _folded(model, model.stated_hidden)
     believed = [name for name, copies in hidden.items() if len(copies) == 1][:_MOST_COLUMNS_OF_A_KIND]
-    beliefs = belief_columns(ddn.Filter(model).run(log), believed) if believed else {}
+    beliefs = belief_columns([(ddn.Filter(model).run(log), slice(None))], believed) if believed else {}
     discrete = [each for each in model.sensors if not each.density]
     kinds = [
         {name: [_jobs(copies, each) for each in actions] for name, copies in _folded(model, model.decisions).items()},

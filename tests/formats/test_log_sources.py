@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import ddn
-from ddn.formats.logs import read_table
+from ddn.formats.logs import delimited, read_table
 
 PUMP = ddn.load("pump").compile()
 PATH = ddn.bundled_networks()["pump"].with_name("pump_log.csv")
@@ -337,3 +337,20 @@ def test_a_mangled_file_is_read_or_refused(tmp_path, suffix, runs):
             assert len(read_table(path).columns)
         except ddn.DDNError as error:
             assert path.name in str(error)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("last", ["", "9;low", "9;low;dry;;", "9;low;dry;wet"])
+def test_a_long_file_is_read_as_a_short_one_is(ending, last, monkeypatch):
+    rows = ["Pump 7", "", "step;load;drip", "1; low ;NA", "", ";;", "2;high", "3;;nass ü", " 4;low;#", last]
+
+    def read():
+        try:
+            sheet, head = delimited.parse_delimited("log", ending.join(rows), ["load", "drip"], lambda share: None)
+        except ddn.EvidenceError as error:
+            return str(error)
+        return head, sheet.lines.tolist(), {name: (x.texts, x.codes.tolist()) for name, x in sheet.columns.items()}
+
+    expected = read()
+    monkeypatch.setattr(delimited, "_WORTH_PANDAS", 0)
+    assert read() == expected

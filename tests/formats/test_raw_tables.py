@@ -304,5 +304,5 @@ def test_no_command_writes_over_a_declared_file():
     Path("failures.csv").write_text("")  # which nothing else would protect
     for line in ("worklist model.yaml tables.yaml -o ./failures.csv", "learn model.yaml tables.yaml -o tables.yaml"):
         assert "this command also uses that file" in command(line).stderr
-    with pytest.raises(ddn.DDNError, match="something other than a model"):
+    with pytest.raises(ddn.DDNError, match="something other than this model"):
         ddn.save(ddn.load("pump"), "tables.yaml")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ddn.arrays import Floats, Ints
 from ddn.errors import EvidenceError, listed, unknown
-from ddn.formats.logs.numbers import is_numeric, numbers_in
+from ddn.formats.logs.numbers import is_numeric, numbers_in, numbers_only
 from ddn.formats.logs.sheet import Column, Sheet, folded, is_blank, number_in
 from ddn.inference.belief import BLANK
 from ddn.inference.log import LARGEST_NUMBER
@@ -66,7 +66,8 @@ class Columns:
             positions = positions_in(variable, column.texts)
             self._refuse_unknown(variable, column, positions, range(len(positions)), "")
             return positions
-        named = [code for code, text in enumerate(column.texts) if text in variable.positions or not is_numeric(text)]
+        numeric = numbers_only(column).texts
+        named = [code for code, text in enumerate(column.texts) if text in variable.positions or not numeric[code]]
         positions = positions_in(variable, [column.texts[code] for code in named])
         self._refuse_unknown(variable, column, positions, named, "; a number also serves")
         numbers = numbers_in(self.sheet, variable.name, _without(column, named))

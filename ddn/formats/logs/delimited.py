@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
+import numpy as np
+
 from ddn.errors import EvidenceError
 from ddn.files import PathLike, read_text
 from ddn.formats.logs import grid
-from ddn.formats.logs.sheet import Sheet
+from ddn.formats.logs.sheet import Column, Sheet
 from ddn.inference.engine import Progress
 
 _SEPARATORS = ",;\t|"
 _CHARACTERS_SAMPLED = 1_000_000
+_WORTH_PANDAS = 5_000_000  # characters, which take about as long to read as pandas does to import
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 Rows = list[list[str]]
@@ -40,6 +43,7 @@ def parse_delimited(path: str, text: str, wanted: Sequence[str] | None, progress
     height = max(text.count("\n"), text.count("\r"))
     # A StringIO would take four bytes for each character.
     size = len(text)
+    suits_pandas = size > _WORTH_PANDAS and _is_plain(text)
     stream = io.BytesIO(text.encode())
     del text
     lines = io.TextIOWrapper(stream, "utf-8", newline="")
@@ -63,12 +67,40 @@ def parse_delimited(path: str, text: str, wanted: Sequence[str] | None, progress
         header = grid.headings_of([cell.strip().strip('"') for cell in above], [header], wanted)
         grid.check_size(path, height, len(header))
         head = Head(separator, header, found.row + reader.line_num)
+        if suits_pandas and (columns := _columns_by_pandas(stream.getvalue(), head)):
+            lines_read = head.lines + 1 + np.arange(len(columns[0].codes), dtype=np.int32)
+            return grid.sheet_of_columns(path, header, columns, lines_read, separator), head
         return grid.sheet_of_rows(path, header, chunks(), separator), head
     except csv.Error as error:
         raise EvidenceError(
             f"{path}, line {found.row + reader.line_num}: not valid CSV: {error}; "
             "look for a quotation mark that is not closed, here or above"
         ) from None
+
+
+def _is_plain(text: str) -> bool:
+    """Whether pandas is sure to see the same cells as the `csv` module, on the same lines."""
+    return '"' not in text and "\0" not in text and ("\r" not in text or text.count("\r") == text.count("\r\n"))
+
+
+def _columns_by_pandas(content: bytes, head: Head) -> list[Column] | None:
+    """Twice as fast as the `csv` module. None if a row is longer than the header."""
+    import pandas as pd
+
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(content),
+            sep=head.separator,
+            header=None,  # so that the header's own row sets the width
+            skiprows=head.lines - 1,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+        )
+    except ValueError:
+        return None
+    factorised = (pd.factorize(frame.pop(name).to_numpy()[1:]) for name in list(frame))
+    return [Column(texts.tolist(), codes.astype(np.int32)) for codes, texts in factorised]
 
 
 def _first_row(rows: Rows) -> grid.Header | None:

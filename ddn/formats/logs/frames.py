@@ -37,6 +37,8 @@ def _column(cells: Any) -> Column:
     if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
         cells = np.array([_text(cell) for cell in cells], object)  # True would pass for 1, and a list has no hash
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    if distinct.dtype == np.float64:  # as `cell_text` spells them, but twice as fast
+        return Column([text.removesuffix(".0").replace("nan", "") for text in map(str, distinct.tolist())], codes)
     if getattr(distinct.dtype, "numpy_dtype", distinct.dtype) == np.float32:
         distinct = distinct.to_numpy(np.float32, na_value=np.nan)  # else 0.1 is widened to 0.10000000149
     else:

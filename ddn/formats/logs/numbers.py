@@ -1,15 +1,11 @@
 """A column's numbers, with the decimal mark that the column as a whole shows."""
 
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from ddn.arrays import Floats
 from ddn.formats.logs.sheet import Column, Sheet, is_blank, with_point
-
-_PLAIN = re.compile(r"[-+.0-9eE]*")
 
 
 def is_numeric(text: str) -> bool:
@@ -17,10 +13,17 @@ def is_numeric(text: str) -> bool:
     return bool(with_point(text, ".") or with_point(text, ","))
 
 
+def numbers_only(column: Column) -> Column:
+    """With its other texts emptied."""
+    if column.plain_numbers is not None:
+        return column
+    return Column([text if is_numeric(text) else "" for text in column.texts], column.codes)
+
+
 def numbers_in(sheet: Sheet, name: str, column: Column) -> Floats:
     """The number that each of the column's texts stands for; NaN for a blank."""
-    numbers = _plain(sheet, column.texts)
-    if numbers is None:
+    numbers = column.plain_numbers
+    if numbers is None or sheet.has_decimal_commas:
         numbers = np.array([text or "nan" for text in with_points(sheet, name, column)], float)
     if np.isinf(numbers).any():
         code = np.isinf(numbers).argmax()
@@ -31,7 +34,7 @@ def numbers_in(sheet: Sheet, name: str, column: Column) -> Floats:
 def with_points(sheet: Sheet, name: str, column: Column) -> Sequence[str]:
     """The column's texts with a decimal point and no thousands marks; empty for a blank."""
     texts = column.texts
-    if _plain(sheet, texts) is not None:
+    if column.plain_numbers is not None and not sheet.has_decimal_commas:
         return texts
     by_point = [with_point(text, ".") for text in texts]
     by_comma = [with_point(text, ",") for text in texts]
@@ -60,11 +63,3 @@ def with_points(sheet: Sheet, name: str, column: Column) -> Sequence[str]:
                 cure = "save the numbers without thousands marks, and with one more decimal place if this is a fraction"
                 raise sheet.error(column.first_row(code), f"{name}: {texts[code]} may mean {readings}; {cure}")
     return by_comma if has_commas else by_point
-
-
-def _plain(sheet: Sheet, texts: Sequence[str]) -> Floats | None:
-    """The quick way, for a column as programs write it."""
-    if _PLAIN.fullmatch("".join(texts)) and not sheet.has_decimal_commas:
-        with suppress(ValueError):
-            return np.array([text or "nan" for text in texts], float)
-    return None

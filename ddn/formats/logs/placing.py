@@ -17,7 +17,7 @@ from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, EvidenceError, TooLargeError, listed, unknown
 from ddn.formats.logs.columns import UNIT
 from ddn.formats.logs.dates import DATE_ORDERS
-from ddn.formats.logs.sheet import Sheet, is_blank, number_in, words_of
+from ddn.formats.logs.sheet import Sheet, is_blank, words_of
 from ddn.formats.logs.spacing import is_uneven, keeps_a_schedule, usual
 from ddn.formats.logs.time_columns import DATES, DURATIONS, NUMBERS, TimeColumn, is_an_age, time_columns
 from ddn.formats.logs.units import TRUST, Histories, is_headed_as_units
@@ -158,7 +158,7 @@ class Placing:
         """Counted from 1, whether the column begins at 1 or at 0. A start is 0."""
         column = self.sheet.columns[heading]
         self.is_start = column.by_row([text.lower() == START for text in column.texts], bool)
-        numbers = column.by_row([*map(number_in, column.texts)], float).clip(-1e100, 1e100)
+        numbers = column.by_row(column.numbers(), float).clip(-1e100, 1e100)
         if np.isnan(numbers).all():
             return None
         if np.nanmin(numbers) <= 0:
@@ -283,7 +283,7 @@ class Placing:
         moves = self.histories.moves(steps)
         if not ((moves == 0).any() and self.histories.takes_turns(column)) or (moves < 0).any():
             return False
-        numbers = column.by_row([*map(number_in, column.texts)], float)
+        numbers = column.by_row(column.numbers(), float)
         openers = set(column.codes[moves > 0])
         is_in_order = not (self.histories.moves(numbers)[moves == 0] < 0).any()
         return is_in_order and len(openers) <= 1 and openers.isdisjoint(column.codes[moves == 0])

@@ -26,6 +26,7 @@ _MEANINGS = {
 FAR_LIKELIER = 10_000
 # The check reads a twentieth of the rows in each order; or more, up to these limits, while that is cheap.
 _SHARE = 20
+_MOST_UNITS = 200  # in that share, since a call of the filter costs as much as hundreds of rows
 _CHEAP_ROWS = 1000
 _CHEAP_CELLS = 10_000_000
 _FEWEST_ROWS = 20
@@ -89,7 +90,8 @@ def refuse_wrong_order(tables: Sequence[Log], order: str, undecided: Container[i
         return
     (other,) = set(ORDERS) - {order}
     cheap = max(min(_CHEAP_ROWS, _CHEAP_CELLS // tracker.cells), _FEWEST_ROWS)
-    left = max(sum(map(len, tables)) // _SHARE, cheap)  # rows still to compare
+    share = min(sum(map(len, tables)) // _SHARE, sum(map(len, tables[:_MOST_UNITS])))
+    left = max(share, cheap)  # rows still to compare
     gain = 0.0  # in log-likelihood, from taking the other order
     ruled_out = 0  # units that are possible only in the other order, less those that are only in this one
     compared = []

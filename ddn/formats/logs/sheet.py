@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ddn.arrays import Bools, Ints
+from ddn.arrays import Bools, Floats, Ints
 from ddn.errors import EvidenceError, listed, unknown
 from ddn.inference.log import Log
 from ddn.model.variables import NO_READING, as_number
@@ -28,6 +29,7 @@ _SPACED = " \u00a0\u202f'\u2019"  # between groups of digits
 _NUMBER = re.compile(
     rf"[-+\u2212]?(([0-9]+|[1-9][0-9]{{0,2}}([,{_SPACED}][0-9]{{3}})+)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
 )
+_PLAIN = re.compile(r"[-+.0-9eE]*")
 _SWAPPED = str.maketrans(".,", ",.")
 _UNMARKED = str.maketrans("\u2212", "-", "," + _SPACED)
 
@@ -44,6 +46,20 @@ class Column:
 
     def cells(self, rows: Ints | slice) -> list[str]:
         return list(map(self.texts.__getitem__, self.codes[rows].tolist()))
+
+    @cached_property
+    def plain_numbers(self) -> Floats | None:
+        """By text, if each is empty or a number as programs write it. A long column is read at once this way."""
+        if _PLAIN.fullmatch("".join(self.texts)):
+            with suppress(ValueError):
+                return np.array([text or "nan" for text in self.texts], float)
+        return None
+
+    def numbers(self) -> Floats:
+        """By text, as `number_in` reads each on its own, or else NaN."""
+        if self.plain_numbers is None:
+            return np.array([*map(number_in, self.texts)], float)
+        return np.where(np.isinf(self.plain_numbers), np.nan, self.plain_numbers)
 
     def is_filled(self) -> Bools:
         return self.by_row([not is_blank(text) for text in self.texts], bool)
@@ -147,7 +163,7 @@ def words_of(heading: str) -> str:
 
 
 def is_blank(text: str) -> bool:
-    return folded(text) in BLANKS
+    return not text[:1].isdigit() and folded(text) in BLANKS
 
 
 def with_point(text: str, mark: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ddn.arrays import Floats
 from ddn.formats.logs.dates import clock_in, dates_in
-from ddn.formats.logs.numbers import is_numeric, numbers_in
+from ddn.formats.logs.numbers import is_numeric, numbers_in, numbers_only
 from ddn.formats.logs.sheet import Column, Sheet, encoded, is_blank, number_in, words_of
 from ddn.formats.logs.spacing import is_uneven
 from ddn.formats.logs.units import Histories
@@ -171,13 +171,12 @@ def _of_numbers(sheet: Sheet, heading: str, length: StepLength | None, is_sure: 
     words = words_of(heading)
     if not (is_sure or _OF_TIME.search(words) or _OF_DATES.search(words) or (not length and _counts_down(column))):
         return None
-    texts = [text if is_numeric(text) else "" for text in column.texts]
-    stated = numbers_in(sheet, heading, Column(texts, column.codes)) if is_sure else [*map(number_in, texts)]
-    numbers = np.array(stated, float).clip(-1e100, 1e100)
+    column = numbers_only(column)
+    numbers = (numbers_in(sheet, heading, column) if is_sure else column.numbers()).clip(-1e100, 1e100)
     low = np.fmin.reduce(numbers)
     high = np.fmax.reduce(numbers)
     if length and length.is_calendar and 1900 <= low <= high < 2200 and not re.search("month|quarter", words):
-        return _Meaning(DATES, dates_in([f"{text}-01-01" for text in texts]), is_sure)
+        return _Meaning(DATES, dates_in([f"{text}-01-01" for text in column.texts]), is_sure)
     # 46,000 `hours` are no date, whatever the step length.
     says_date = _OF_DATES.search(words) or (length and not _OF_TIME.search(words))
     if length is None or length.unit:

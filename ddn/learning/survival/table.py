@@ -107,7 +107,8 @@ class TableReader:
     def _amounts(self, name: str, blanks: Iterable[str] = ()) -> Floats:
         heading = self.take(name)
         column = self.sheet.columns[heading]
-        column = column.respelled(["" if folded(text) in blanks else text for text in column.texts])
+        if column.plain_numbers is None:
+            column = column.respelled(["" if folded(text) in blanks else text for text in column.texts])
         numbers: Floats = column.by_row(numbers_in(self.sheet, heading, column), float)
         self._refuse(numbers < 0, f"{heading} is {{:g}}, and cannot be negative", numbers)
         self._refuse(numbers > _LARGEST, f"{heading} is {{:g}}, and cannot be above {_LARGEST:g}", numbers)
@@ -135,9 +136,11 @@ class TableReader:
     def numbers(self, heading: str) -> Floats | None:
         """By row, with NaN for a blank; None if the column holds other text."""
         column = self.sheet.columns[heading]
-        column = column.respelled(["" if is_blank(text) or folded(text) in _NEVER else text for text in column.texts])
-        if not all(map(is_numeric, filter(None, column.texts))):
-            return None
+        if column.plain_numbers is None:
+            texts = ["" if is_blank(text) or folded(text) in _NEVER else text for text in column.texts]
+            column = column.respelled(texts)
+            if not all(map(is_numeric, filter(None, column.texts))):
+                return None
         return column.by_row(numbers_in(self.sheet, heading, column), float)
 
     def ask_about_censoring(self, all_failed: bool) -> None:
