@@ -23,6 +23,7 @@ from ddn.learning.em import Ascent
 from ddn.learning.gibbs import gibbs_sweeps
 from ddn.learning.posterior import MOST_DRAWS, Posterior
 from ddn.learning.problem import Problem
+from ddn.model.factored import Model
 from ddn.network.blueprint import Blueprint
 from ddn.parallel import spread
 from ddn.records import Records
@@ -81,6 +82,10 @@ class Fit(Records):
     def thin(self) -> dict[str, str]:
         """The rules and rows that the logs say little about, each with the reason."""
         return {each.name: why for each, _, why in self._problem.case_counts(self._ascent.statistics) if why}
+
+    def compile(self) -> Model:
+        """As `network.compile()`, which waits for pgmpy's import."""
+        return self._problem.blueprint(self._ascent.numbers).compile()
 
     def records(self) -> list[dict[str, Any]]:
         """A row for each learned number. `cases` is how often the logs are expected to have used its rule or row."""
@@ -161,7 +166,7 @@ class Fit(Records):
 
     def _rounded_document(self) -> dict[str, Any]:
         digits = 6
-        for each in self._problem.blueprint(self._ascent.numbers).compile().densities.values():
+        for each in self.compile().densities.values():
             sizes = abs(each.means) / each.deviations  # a mean far from 0 needs more digits, to keep 1/100 of an sd
             digits = max(digits, 2 + len(str(int(sizes.max()))))
         rounded = self._problem.written(self._ascent.numbers, digits)

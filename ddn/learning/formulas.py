@@ -17,7 +17,7 @@ from ddn.network.sources import Computed, Place
 Definitions = tuple[Place, ...]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Rule:
     """A computed rule, with the cases of all kinds end to end."""
 
@@ -26,6 +26,7 @@ class _Rule:
     cases: Cases
     kinds: Ints  # by case
     slots: Ints  # (cases, values)
+    latest: tuple[list[Any], Floats] | None = None
 
     @classmethod
     def joined(cls, alike: Sequence[tuple[Ints, Computed, Names]]) -> "_Rule":
@@ -37,9 +38,14 @@ class _Rule:
         return cls(rules[0], names[0].definitions, cases, kinds, np.concatenate(slots))
 
     def chances(self, scope: Mapping[str, Any], stated: Mapping[Place, Any]) -> Floats:
-        parameters = {name: each[self.kinds] if np.ndim(each) else each for name, each in scope.items()}
+        """The latest are kept, since a parameter that is nudged leaves most rules as they were."""
         restated = {own: stated[place] for own, (_, place) in self.first.own_numbers.items() if place in stated}
-        return self.first.result.chances(replace(self.cases, parameters=parameters, restated=restated))
+        inputs = [restated, *(stated[place] for place in self.definitions)]
+        if self.latest is None or self.latest[0] != inputs:
+            parameters = {name: each[self.kinds] if np.ndim(each) else each for name, each in scope.items()}
+            cases = replace(self.cases, parameters=parameters, restated=restated)
+            self.latest = inputs, self.first.result.chances(cases)
+        return self.latest[1]
 
 
 class Formulas:

@@ -24,7 +24,7 @@ from ddn.network.settings import constants_of
 from ddn.network.sources import Source, sources_in
 from ddn.network.specification import Specification
 
-_KIND = internal_name("kind")
+KIND = internal_name("kind")
 
 
 class Kinds:
@@ -38,7 +38,7 @@ class Kinds:
         self._specifications = [with_values(Specification.read(document), each) for each in self.attributes]
         self._documents = [{**document, "attributes": each.attributes} for each in self._specifications]
         self.constants = [constants_of(each) for each in self._specifications]
-        self.model = _stacked([as_stated(model.for_unit(each), [])[0] for each in self.attributes])
+        self.model = stacked([as_stated(model.for_unit(each), [])[0] for each in self.attributes])
 
     def __len__(self) -> int:
         return len(self.attributes)
@@ -57,11 +57,7 @@ class Kinds:
 
     def labelled(self, log: Log) -> Log:
         """As a log of the stacked model."""
-        if len(self) == 1:
-            return log
-        log = log.from_start()
-        actions = np.column_stack([log.actions, np.full(len(log), self.of(log), np.int32)])
-        return replace(log, model=self.model, actions=actions)
+        return with_kind(log.from_start(), self.of(log), self.model) if len(self) > 1 else log
 
     def of_rows(self, rows: Log) -> Ints:
         return rows.actions[:, -1] if len(self) > 1 else np.zeros(len(rows), np.int32)
@@ -84,17 +80,21 @@ class Kinds:
         return found
 
 
+def with_kind(log: Log, kind: int, model: Model) -> Log:
+    return replace(log, model=model, actions=np.column_stack([log.actions, np.full(len(log), kind, np.int32)]))
+
+
 def _name_in(kind: int, name: str) -> str:
     return internal_name("kind", kind, name) if kind else name
 
 
-def _stacked(models: Sequence[Model]) -> Model:
+def stacked(models: Sequence[Model]) -> Model:
     first = models[0]
     if len(models) == 1:
         return first
-    outline = _outline(first)
+    usual = outline(first)
     for model in models:
-        if _outline(model) != outline:
+        if outline(model) != usual:
             with located(f"with {in_words(model.attribute_values)}"):
                 raise DDNError("a range or a condition differs between units; to be learned, only numbers may")
     states = []
@@ -107,18 +107,18 @@ def _stacked(models: Sequence[Model]) -> Model:
     for like in zip(*(model.sensors for model in models), strict=True):
         reading = like[0].reading if like[0].density else _stacked_table([each.reading for each in like])
         sensors.append(replace(like[0], reading=reading))
-    decisions = (*first.decisions, Decision(_KIND, tuple(map(str, range(len(models)))), "0"))
+    decisions = (*first.decisions, Decision(KIND, tuple(map(str, range(len(models)))), "0"))
     return replace(first, states=tuple(states), sensors=tuple(sensors), decisions=decisions)
 
 
-def _outline(model: Model) -> list[object]:
+def outline(model: Model) -> list[object]:
     """All that the kinds must share."""
     certain = [*(each.regimes for each in model.densities.values()), *model.forbidden]
     certain += [term for count in model.counts for term in count.terms]
     certain += [model.ending.reading] if model.ending else []
-    stacked = [table for state in model.states for table in (state.initial, state.transition)]
-    stacked += [sensor.reading for sensor in model.sensors if not sensor.density]
-    axes = [(table.axes, table.shape) for table in (*certain, *stacked)]
+    varying = [table for state in model.states for table in (state.initial, state.transition)]
+    varying += [sensor.reading for sensor in model.sensors if not sensor.density]
+    axes = [(table.axes, table.shape) for table in (*certain, *varying)]
     return [model.phase_starts, axes, [table.keys.tobytes() for table in certain]]
 
 
@@ -126,4 +126,4 @@ def _stacked_table(tables: Sequence[Table]) -> Table:
     first = tables[0]
     keys = np.concatenate([kind * first.cells + table.keys for kind, table in enumerate(tables)])
     weights = np.concatenate([table.weights for table in tables])
-    return Table((_KIND, *first.axes), (len(tables), *first.shape), keys, weights)
+    return Table((KIND, *first.axes), (len(tables), *first.shape), keys, weights)

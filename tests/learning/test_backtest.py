@@ -1,6 +1,7 @@
 """A backtest's forecasts equal a plain forward pass, and its counts those made by hand."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -93,6 +94,19 @@ def test_forecasts_equal_a_forward_pass(load, ahead, text, name, value, batch):
             assert np.flatnonzero(replay.at_risk).tolist() == (steps - 2).tolist()
             assert replay.chance[replay.at_risk] == pytest.approx(chances)
             assert replay.risk[replay.at_risk] == pytest.approx(risks)
+
+
+@pytest.mark.parametrize("text", [MODEL, ENDS, MODEL.replace("initial: tight", "initial: [1 - wear, wear]")])
+def test_units_of_several_kinds_get_the_forecasts_that_each_would_alone(load, text):
+    network = load(text.replace("parameters:", "attributes:"))
+    drawn = [log for log in logs_of(network, 30, 12) if log.steps == 12][:6]
+    logs = [replace(log, attributes={"wear": 0.1 * (1 + number % 3)}) for number, log in enumerate(drawn)]
+
+    def scored(some):
+        result = ddn.backtest(network, some, 5, failure="pump=down", fit=False, thresholds=[0.3, 0.4, 0.5])
+        return np.array([result.by_failure[0].expected, *(each.false + each.open for each in result.alarms)])
+
+    assert scored(logs) == pytest.approx(sum(scored([log]) for log in logs), rel=1e-9)
 
 
 def test_the_true_model_is_calibrated_and_a_wrong_one_is_until_it_is_fitted(load):

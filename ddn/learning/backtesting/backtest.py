@@ -1,6 +1,6 @@
 """Fits a model to the logs before some time, and scores it on the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from ddn.formats.logs.last_seen import AsOf, steps_before
 from ddn.inference.engine import Progress, silent
 from ddn.inference.filter import Filter
 from ddn.inference.log import Log
+from ddn.learning.backtesting.batches import alike, batches
 from ddn.learning.backtesting.costs import Cost, Ledger
 from ddn.learning.backtesting.replay import Failure, Replay, replayed
 from ddn.learning.backtesting.scores import Alarms, Calibration, alarms, calibration
@@ -24,8 +25,6 @@ from ddn.units import Units
 from ddn.wording import counted, significant
 
 MOST_AHEAD = 1000
-_WORTH_A_BATCH = 3  # units; a lone one's past is filtered in one call
-_CELLS_IN_A_BATCH = 2_000_000
 _LEVEL = 0.05  # shared among the rows of the calibration
 
 
@@ -114,14 +113,15 @@ def backtest(
         if not earlier:
             raise DDNError(f"no row comes before {start}, so there is nothing to fit to; start later")
         fitted = learn(network, earlier, seed=seed, progress=lambda share: progress(share / 2), **fitting)
-        tracker = Filter(fitted.network)
+        tracker = Filter(fitted)
     ledger = Ledger(seed)
     replays: list[Replay] = []
-    for past, batch in _batches(held, tracker.cells * len(failures) * (ahead + 2)):
-        own = tracker.for_unit(batch[0])
-        for log in batch:
+    for past, units in alike(held, tracker.cells * len(failures) * (ahead + 2)):
+        trackers = [tracker.for_unit(log) for log in units]
+        for own, log in zip(trackers, units, strict=True):
             ledger.add(own, log, past)  # first, since it names a row that the model holds impossible
-        replays += replayed(own, [log.from_start() for log in batch], past, failures, ahead)
+        for batch in batches(trackers, units, past):
+            replays += replayed(*batch, failures, ahead)
         progress((fit + len(replays) / len(held)) / (fit + 1))
     by_failure, by_chance = calibration(replays, failures)
     if not by_failure:
@@ -138,16 +138,6 @@ def backtest(
         all(each.exact for each in replays),
         model.units,
     )
-
-
-def _batches(held: Sequence[tuple[Log, int]], cells: int) -> Iterator[tuple[int, list[Log]]]:
-    """Units of one kind whose logs are cut alike. Each takes some `cells`."""
-    groups: dict[tuple[int, int, str], list[Log]] = {}
-    for log, past in held:
-        groups.setdefault((past, log.steps, str(log.attributes)), []).append(log)
-    for (past, _, _), logs in groups.items():
-        size = 1 if len(logs) < _WORTH_A_BATCH else 1 + _CELLS_IN_A_BATCH // cells
-        yield from ((past, logs[first : first + size]) for first in range(0, len(logs), size))
 
 
 def _failures(model: Model, stated: EventLike | None) -> list[Failure]:

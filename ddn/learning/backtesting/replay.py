@@ -10,6 +10,7 @@ from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.belief import BLANK, Beliefs, places_in
 from ddn.inference.filter import Filter
 from ddn.inference.log import Log, joined
+from ddn.learning.kinds import KIND
 from ddn.model.factored import Model, Sensor, State
 from ddn.model.variables import ENDING, Variable
 
@@ -86,8 +87,11 @@ def _forecasts(
     forks = _survivals(model, failures, (1 + ahead) * units)
     if has_ending:
         forks.likelihoods[ENDING][block:, 1:] = _ALL_BUT_NONE
-    idling = forks.actions[:units].copy()
     forking = np.arange(units).repeat(len(failures))
+    idling = forks.actions[:units].copy()
+    if KIND in model.defaults:
+        idling[:, -1] = whole.actions[starts, -1]
+        forks.actions[:] = np.tile(idling[forking], (1 + ahead, 1))
     kept = np.concatenate([np.arange(units), forking, forking, units + np.arange(block, ahead * block)])
     beliefs = beliefs.take(np.concatenate([np.arange(units), np.tile(forking, 1 + ahead)]))
     held = length - 1 - past
@@ -142,7 +146,7 @@ def _survivals(model: Model, failures: Sequence[Failure], repeats: int) -> Log:
 
 def _acting_on(model: Model, failures: Sequence[Failure]) -> Bools:
     """(decisions, failures). A test acts on no state, and a copy's job on no other copy."""
-    acting = set(model.inputs(axis for state in model.states for axis in state.transition.parents))
+    acting = set(model.inputs(axis for state in model.states for axis in state.transition.parents)) - {KIND}
     acts = np.zeros((len(model.decisions), len(failures)), bool)
     for row, decision in enumerate(model.defaults):
         for column, each in enumerate(failures):
