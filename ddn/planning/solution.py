@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ddn.model.long_run import AVAILABILITY
 from ddn.planning.influence.tables import PolicyTable
 from ddn.planning.limit_outcomes import LimitOutcome
 from ddn.planning.planner import Planner
 from ddn.records import Records
-from ddn.simulation.rates import Rates
+
+if TYPE_CHECKING:
+    from ddn.simulation.rates import Rates
 from ddn.wording import percent, rounded, significant
 
 
@@ -34,7 +36,7 @@ class Solution(Records):
     trace: Sequence[tuple[float, float, float]] = field(default=())  # (seconds, lower, upper)
     estimate: float | None = None
     standard_error: float | None = None  # of `estimate`
-    rates: Rates | None = None  # under a long-run criterion, the policy's cost a year and its availability
+    rates: "Rates | None" = None  # under a long-run criterion, the policy's cost a year and its availability
 
     @property
     def fingerprint(self) -> str:

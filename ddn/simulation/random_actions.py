@@ -2,12 +2,13 @@
 
 import math
 
-import networkx as nx
 import numpy as np
 
 from ddn.arrays import Ints
 from ddn.errors import DDNError
 from ddn.model.factored import Model
+from ddn.model.linking import linked
+from ddn.model.table import Table
 
 _EVEN_TRIES = 30  # enough to find an allowed action 19 times in 20, if one in ten is allowed
 _MOST_TRIES = 10_000  # about a second, before a dead end is reported
@@ -25,14 +26,17 @@ class RandomActions:
         self._sizes = np.array(model.action_space.shape, np.int64)
         columns = {decision.name: column for column, decision in enumerate(model.decisions)}
         limits = {count.name: count for count in model.counts if not count.axes.isdisjoint(columns)}
-        linked = nx.utils.UnionFind(columns.values())
+        bans_of: dict[int, list[Table]] = {column: [] for column in columns.values()}
         self._clashing = {}
         for table in model.forbidden:
             if limits.keys().isdisjoint(table.axes):
                 members = [columns[axis] for axis in table.axes if axis in columns]
-                linked.union(*members)
+                for column in members:
+                    bans_of[column].append(table)
                 self._clashing[table] = members[0]
-        self._groups = np.array([linked[column] for column in columns.values()], np.intp)
+        self._groups = np.zeros(len(columns), np.intp)
+        for group in linked(bans_of, bans_of.__getitem__):
+            self._groups[group] = group[0]
         # A decision's idle option is the one that limits count least, and its default if that is as good.
         counted = [
             1.0 * (np.arange(size) != usual) for size, usual in zip(self._sizes, model.start_options, strict=True)

@@ -41,6 +41,13 @@ def test_help_imports_nothing_heavy_and_the_quick_start_compiles_nothing():
     assert not {"pgmpy", "numba", "matplotlib"} & set(modules_after("run maintenance"))
 
 
+def test_advice_on_a_small_model_imports_no_large_library_or_planner():
+    modules = set(modules_after("decide pump pump_log.csv"))
+    assert "ddn.planning.pomdp.point_based" in modules
+    assert not modules & {"pgmpy", "numba", "pandas", "networkx", "scipy.special", "scipy.optimize", "ddn.cli.solve"}
+    assert not modules & {"ddn.planning.decomposition", "ddn.planning.fitted", "ddn.simulation.jobs"}
+
+
 def test_run_prints_a_trace_and_a_summary():
     lines = invoke("run maintenance").stdout.splitlines()
     assert "20 steps" in lines[0]

@@ -5,7 +5,6 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from ddn.arrays import Bools, Floats, Ints, Sparse
 
@@ -16,7 +15,7 @@ def distances_from(graph: Sparse, sources: Bools) -> Floats:
         return np.full(len(sources), np.inf)
     arcs = sparse.csr_array(graph > 0)
     arcs.indices, arcs.indptr = sparse.safely_cast_index_arrays(arcs)
-    return np.asarray(csgraph.dijkstra(arcs, indices=np.flatnonzero(sources), unweighted=True, min_only=True))
+    return np.asarray(sparse.csgraph.dijkstra(arcs, indices=np.flatnonzero(sources), unweighted=True, min_only=True))
 
 
 def distances_to(stacked: Sparse, targets: Bools) -> Floats:
@@ -52,7 +51,7 @@ def end_components(stacked: Sparse, usable: Bools) -> tuple[Ints, Bools]:
     rows, ends = _arcs(stacked, usable)
     while True:
         origins = rows % states
-        _, labels = csgraph.connected_components(_graph(origins, ends, states), connection="strong")
+        _, labels = sparse.csgraph.connected_components(_graph(origins, ends, states), connection="strong")
         leaving = rows[labels[origins] != labels[ends]]
         if not len(leaving):
             return labels, inside

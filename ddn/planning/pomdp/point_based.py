@@ -52,6 +52,9 @@ _TRAILING_ROUNDS_SHARE = 0.3
 _TRAILING_TRIALS_SHARE = 0.1
 _QUICK_SEARCH = 1.5  # work within which trailing trials are not worth the half second that loading their kernel takes
 _CHEAP_ROUND = 0.01  # less work than a first batch of runs
+_QUICK_GAIN = 0.1  # of the gap, in one round
+_CLOSE = 0.02  # of the value; a wider gap may hide a better policy, which only runs would find
+_FIRST_LOOPS = 2  # since one from the blind policies leaves much to gain
 _MEMORY = 0.3  # a job is judged by about this share of its latest work
 # The policy has settled if the later half of the work has raised its value by less than this share of the first gap,
 # and than this share of the value itself, which is the stricter test where blind policies are ruinous.
@@ -135,16 +138,18 @@ class PointBasedSolver:
             self._jobs.append(self._trials)
             if is_endless:
                 self._later_jobs.append(self._looping)
-        # A small model begins with GapMin, whose points serve its policy too. A large one's policy does not wait for
-        # the cost of a first round.
-        debt = AugmentedModel.first_work(space) - _CHEAP_ROUND
-        self._mixing = _Job(self._mix, _TRAILING_ROUNDS_SHARE, proves=debt > 0 or space.layers > 1, owed=-debt)
+        # It begins in debt by the cost of its first round, so a large model's policy does not wait for that.
+        debt = AugmentedModel.first_work(space)
+        # On a small model its rounds improve the policy too, and open the search for as long as they gain quickly.
+        self._loops_at_points = self._is_opening = debt < _CHEAP_ROUND and space.repeats(0)
+        self._mixing = _Job(self._mix, _TRAILING_ROUNDS_SHARE, proves=not self._loops_at_points, owed=-debt)
         if debt < math.inf:
             self._jobs.append(self._mixing)
         if space.end and _DEEPEST_RUN < space.end <= MOST_PLACES / space.targets:
             self._jobs.insert(0, _Job(partial(sweep_layers, self.lower, self._sampler), least_share=0.2))
         if waiting := Waiting.if_useful(self.lower, self.upper):
             self._jobs.insert(0, _Job(partial(controller.improve_by_waiting, waiting), least_share=1.0))
+            self._is_opening = False
 
     def bounds(self, roots: list[Root]) -> tuple[Floats, Floats]:
         """The lower and the upper bound at each root."""
@@ -224,12 +229,13 @@ class PointBasedSolver:
             jobs = [job for job in self._jobs if prove or not job.proves]
             if self._gap_min_leads and self.budget.spent < _QUICK_SEARCH:
                 jobs = [job for job in jobs if job is not self._trials]
-            job = max(jobs, key=lambda job: job.owed)
+            job = self._mixing if self._is_opening else max(jobs, key=lambda job: job.owed)
             began = self.budget.spent
             job.work(roots, highs - lows, target)
             lows, highs = self.bounds(roots)
             rise = float(chances @ lows) - low
             fall = high - float(chances @ highs)
+            self._is_opening &= rise + fall * (high - low < _CLOSE * scale) > _QUICK_GAIN * (high - low)
             low = float(chances @ lows)
             high = float(chances @ highs)
             cost = self.budget.spent - began + 1e-6
@@ -239,12 +245,12 @@ class PointBasedSolver:
 
     def is_unfinished(self, roots: list[Root], share: float = _STEEP_RISE) -> bool:
         """Whether the second half of the work has raised the policy's value by more than this share of it."""
-        value = float(np.dot([root.chance for root in roots], self.bounds(roots)[0]))
-        return self._recent_rise() > share * abs(value)
+        low, high = np.dot(self.bounds(roots), [root.chance for root in roots]).tolist()
+        return bool(self._recent_rise(0 if high - low < _CLOSE * abs(low) else _FIRST_ROUNDS) > share * abs(low))
 
-    def _recent_rise(self) -> float:
+    def _recent_rise(self, least_rounds: int = _FIRST_ROUNDS) -> float:
         """How much the lower bound has risen in the second half of all the work so far."""
-        if self._rounds < _FIRST_ROUNDS:
+        if self._rounds < least_rounds:
             return math.inf
         halfway = bisect_right(self._rises, (self.budget.spent / 2, math.inf)) - 1
         return self._rises[-1][1] - self._rises[halfway][1]
@@ -266,11 +272,6 @@ class PointBasedSolver:
         """Where each step has its own vectors, runs leave most of them crude, and GapMin's points cover every step."""
         self._back_up(gap_min.busiest())
 
-    def _loop_points(self, gap_min: GapMin, roots: list[Root], gaps: Floats, precision: float) -> None:
-        """GapMin's points cover the likely beliefs, and cost no runs to collect."""
-        self._rounds += 1
-        self._controller.improve_at(list(gap_min.busiest(LOOP_BELIEFS, fill=True)))
-
     def _back_up(self, batches: Iterable[tuple[Place, Floats]]) -> None:
         for place, beliefs in batches:
             if self.budget.interruption():
@@ -278,15 +279,16 @@ class PointBasedSolver:
             self.lower.back_up(place, beliefs)
 
     def _mix(self, roots: list[Root], gaps: Floats, precision: float) -> None:
-        if not self._gap_min:
+        is_first = self._gap_min is None
+        if self._gap_min is None:
             self._gap_min = GapMin(self.lower, self._informed)
             if self.space.layers > 1:
                 self._jobs.append(_Job(partial(self._back_up_points, self._gap_min), least_share=0.2, proves=True))
-            elif self.space.end is None:
-                loops = partial(self._loop_points, self._gap_min)
-                self._jobs.append(_Job(loops, least_share=0.03, proves=self._mixing.proves, owed=3 * _CHEAP_ROUND))
         chances = np.array([root.chance for root in roots])
         self._gap_min.improve(roots, float(chances @ gaps))
+        if self._loops_at_points:  # they cover the likely beliefs, and cost no runs to collect
+            for _ in range(_FIRST_LOOPS if is_first else 1):
+                self._controller.improve_at(list(self._gap_min.busiest(LOOP_BELIEFS, fill=True)))
         leads = self._gap_min_leads = bool(chances @ self._gap_min.bounds(roots) < chances @ self._by_trials(roots))
         self._mixing.least_share = _LEADING_SHARE if leads else _TRAILING_ROUNDS_SHARE
         self._trials.least_share = _TRAILING_TRIALS_SHARE if leads else _LEADING_SHARE

@@ -21,6 +21,7 @@ from ddn.planning.pomdp.belief_space import BeliefSpace
 MOST_BOUND_CELLS = 150_000_000  # 1.2 GB
 _MOST_INFORMED_CELLS = 30_000_000  # about 1 GB while it is built; past that, QMDP stands in
 _INFORMED_WORK_CELLS = 3e8  # about half a second of sweeps
+_DENSE_STATES = 200  # a dense solve of so many takes under a millisecond
 _JACOBI_SWEEPS = 30  # they cost about as much as setting up the general solver
 
 
@@ -97,6 +98,8 @@ def _for_ever(space: BeliefSpace, chain: Sparse, rewards: Floats) -> Floats | No
     if discount < 1:
         # Blind chains mostly stand still or run into a wall, which Jacobi's method solves in a few sweeps.
         values = np.zeros(len(rewards))
+        if len(rewards) <= _DENSE_STATES:
+            values = np.linalg.solve(np.eye(len(rewards)) - discount * chain.toarray(), rewards)
         leaving = 1 - discount * chain.diagonal()
         for _ in range(_JACOBI_SWEEPS):
             residual = rewards + discount * (chain @ values) - values
