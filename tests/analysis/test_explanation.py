@@ -7,6 +7,7 @@ import pytest
 import ddn
 from tests import oracles
 from tests.analysis.starts import key_of, live_start, small_specs
+from tests.marks import slow
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def scaled(spec, node, factor):
     return spec
 
 
-@pytest.mark.parametrize("spec", small_specs(20, 16))
+@pytest.mark.parametrize("spec", [*small_specs(20, 16)[:6], *slow(small_specs(20, 16)[6:])])
 def test_each_part_is_the_slope_of_the_brute_force_value_in_its_node(spec):
     network, belief, weights = live_start(spec)
     decisions = 3 if spec.horizon or len(spec.states) == 1 else 2

@@ -15,6 +15,7 @@ import ddn
 from ddn.analysis.operations.side_by_side import filtered_together
 from ddn.cli import main
 from tests import oracles
+from tests.marks import slow
 
 RECORDS = Path(__file__).parents[1] / "formats" / "records"
 
@@ -28,7 +29,7 @@ def fleet(network, units, lengths, policy="random"):
     ]
 
 
-@pytest.mark.parametrize("seed", range(8, 24))
+@pytest.mark.parametrize("seed", [*range(8, 12), *slow(range(12, 24))])
 @pytest.mark.parametrize("batched", [True, False])
 def test_the_cost_of_delay_equals_brute_force(seed, batched):
     spec = oracles.random_spec(seed, most_states=2)

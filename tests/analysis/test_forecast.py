@@ -11,6 +11,7 @@ import ddn
 from ddn.analysis.forecasts import default_chain, first_passage
 from ddn.cli import main
 from tests import oracles
+from tests.marks import slow
 
 
 def brute_force(spec, weights, step, holds, steps):
@@ -49,7 +50,7 @@ def random_case(seed):
     return spec, network, dict.fromkeys(event, "v1"), belief, truth
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", [*range(20), *slow(range(20, 50))])
 def test_the_exact_forecast_is_the_brute_force_one(seed, monkeypatch):
     if seed % 5 < 2:
         monkeypatch.setattr(first_passage, "DENSE_STATES", 0)
@@ -77,7 +78,7 @@ def test_the_exact_forecast_is_the_brute_force_one(seed, monkeypatch):
         assert result.predictions[name][1]["v0"] == pytest.approx(chance)
 
 
-@pytest.mark.parametrize("seed", range(50, 62))
+@pytest.mark.parametrize("seed", [*range(50, 55), *slow(range(55, 62))])
 def test_the_simulated_one_agrees_within_its_errors(seed, monkeypatch):
     _, network, event, belief, _ = random_case(seed)
     exact = ddn.forecast(network, belief, event=event, steps=3)
@@ -220,7 +221,7 @@ def signalling(count, seed=0):
     return network, np.einsum("sv,vst->st", pair.sum(axis=1), joint)
 
 
-@pytest.mark.parametrize(("count", "joined"), [(200, 100_000), (12, 0)])
+@pytest.mark.parametrize(("count", "joined"), [(40, 100_000), (12, 0), *slow([(200, 100_000)])])
 def test_nodes_with_no_memory_are_not_carried(count, joined, monkeypatch):
     monkeypatch.setattr(default_chain, "_MOST_JOINED_CELLS", joined)
     network, chain = signalling(count)

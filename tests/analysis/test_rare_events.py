@@ -14,6 +14,7 @@ from scipy import optimize, stats
 import ddn
 from ddn.analysis.forecasts import absorbing_chain, first_passage
 from ddn.cli import main
+from tests.marks import slow
 
 RARE_EXIT = """
 state:
@@ -90,7 +91,7 @@ def solved(matrix, column):
     return rows[0, -1]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(10), *slow(range(10, 30))])
 def test_any_mix_of_rates_gives_the_figures_of_exact_arithmetic(seed):
     moves = random_moves(seed)
     levels = (1e-15, 0.05, 0.5, 0.95, 1 - 2**-40)
@@ -111,7 +112,10 @@ def test_any_mix_of_rates_gives_the_figures_of_exact_arithmetic(seed):
                 assert before < level <= after * Decimal(1 + 1e-12)
 
 
-@pytest.mark.parametrize(("rate", "period"), [*product([1e-12, 1e-16, 1e-18, 1e-30], [1, 2, 7]), (1e-18, 1100)])
+@pytest.mark.parametrize(
+    ("rate", "period"),
+    [*product([1e-12, 1e-16, 1e-18, 1e-30], [1, 2, 7]), *slow([(1e-18, 1100)])],
+)
 def test_a_cycle_with_one_rare_exit_has_a_geometric_wait(rate, period):
     moves = np.zeros((period + 1, period + 1))
     moves[range(period), np.roll(range(period), -1)] = period > 1

@@ -15,6 +15,7 @@ from ddn.planning.budget import Budget
 from ddn.planning.rules.reading import rule_policy
 from ddn.planning.rules.tuning import best_rule
 from ddn.planning.wear import wear_in
+from tests.marks import slow
 
 SPARE = Path(__file__).parents[1] / "planning/cases/spare.yaml"
 BRIDGE = Path(__file__).parents[1] / "formats/records/bridge.yaml"
@@ -213,7 +214,7 @@ def seal_under(swaps, tests):
     return cost, peak
 
 
-@pytest.mark.parametrize("chance", [0.04, *(pytest.param(each, marks=pytest.mark.slow) for each in (0.015, 0.06))])
+@pytest.mark.parametrize("chance", [0.04, *slow([0.015, 0.06])])
 def test_under_a_limit_each_rival_is_the_cheapest_of_its_kind_that_keeps_to_it(chance):
     def every(steps):
         return lambda belief, step: (step + 1) % steps == 0

@@ -3,6 +3,7 @@
 import pytest
 
 import ddn
+from tests.marks import slow
 
 
 def station(spares, horizon=None):
@@ -26,7 +27,7 @@ def station(spares, horizon=None):
     return network
 
 
-@pytest.mark.parametrize(("spares", "horizon"), [(0, None), (1, None), (2, None), (1, 20)])
+@pytest.mark.parametrize(("spares", "horizon"), [(0, None), (1, 20), *slow([(1, None), (2, None)])])
 def test_a_queue_of_repairs_is_begun(spares, horizon):
     network = station(spares, horizon)
     solution, optimum = ddn.solve(network, "decomposition", work=0.2), ddn.solve(network).lower

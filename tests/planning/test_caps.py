@@ -16,6 +16,7 @@ from ddn.planning.budget import Budget
 from ddn.planning.capped.knapsack import best_within
 from ddn.planning.self_check import candidate_of
 from ddn.planning.sizing import Family
+from tests.marks import slow
 
 JOBS = ["none", "patch", "renew"]
 
@@ -174,7 +175,7 @@ def test_advice_within_limits_knows_what_has_been_spent():
         after_a_renewal(tight).decide()
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, *slow([1])])
 def test_pricing_comes_near_the_optimum(seed):
     fans = Fans(seed, n=3, share=2)
     run = ddn.simulate(fans.network(), planned(fans.network(), Family.DECOMPOSITION), episodes=500)
@@ -190,7 +191,12 @@ def test_no_policy_passes_the_cap(policy):
 
 
 @pytest.mark.parametrize(
-    ("family", "more"), [(Family.DECOMPOSITION, {}), (Family.DECOMPOSITION, COUPLED), (Family.FITTED_VALUES, COUPLED)]
+    ("family", "more"),
+    [
+        (Family.DECOMPOSITION, {}),
+        (Family.DECOMPOSITION, COUPLED),
+        *slow([(Family.FITTED_VALUES, COUPLED)]),
+    ],
 )
 def test_large_planners_keep_to_the_cap_and_use_it_when_saved(family, more, tmp_path):
     fans = Fans(1, n=6, seen=False, share=2.5, upkeep=3.21, horizon=None, **more)

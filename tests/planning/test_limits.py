@@ -10,6 +10,7 @@ import ddn
 from benchmarks import constrained
 from ddn.planning.constrained import measuring, points
 from tests.limit_oracles import Histories
+from tests.marks import slow
 from tests.oracles import build, random_spec
 
 KINDS = ("risk", "entry_risk", "budget")
@@ -52,7 +53,7 @@ def random_case(seed, count, steps=3, hidden=True):
     return spec, limits, amounts, histories
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(9), *slow(range(9, 24))])
 def test_values_equal_a_linear_program_over_all_histories(seed):
     spec, limits, amounts, histories = random_case(seed, 1 + seed % 3)
     solution = ddn.solve(limited(spec, limits, amounts), horizon=histories.steps)
@@ -66,7 +67,7 @@ def test_values_equal_a_linear_program_over_all_histories(seed):
         assert outcome.price == pytest.approx((histories.best(eased) - best) / 1e-5, rel=0.01, abs=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(30, 36))
+@pytest.mark.parametrize("seed", [*range(30, 31), *slow(range(31, 36))])
 def test_sampled_beliefs_reach_the_same_value(seed, monkeypatch):
     monkeypatch.setattr(points, "_MOST_LISTED", 0)
     spec, limits, amounts, histories = random_case(seed, 2)
@@ -76,7 +77,7 @@ def test_sampled_beliefs_reach_the_same_value(seed, monkeypatch):
     assert solution.upper - solution.lower < 1e-2
 
 
-@pytest.mark.parametrize("seed", range(40, 48))
+@pytest.mark.parametrize("seed", [42, 47, *slow([40, 41, 43, 44, 45, 46])])
 def test_with_no_horizon_the_bounds_hold_the_value_of_a_long_program(seed):
     spec, limits, amounts, histories = random_case(seed, 1 + seed % 2, steps=40, hidden=False)
     solution = ddn.solve(limited(spec, limits, amounts), work=1)
@@ -85,7 +86,7 @@ def test_with_no_horizon_the_bounds_hold_the_value_of_a_long_program(seed):
     assert solution.lower == pytest.approx(best, rel=0.02, abs=0.01)
 
 
-@pytest.mark.parametrize("seed", range(50, 58))
+@pytest.mark.parametrize("seed", [*range(50, 53), *slow(range(53, 58))])
 @pytest.mark.parametrize("is_listed", [True, False])
 def test_simulation_keeps_to_the_limits_and_earns_the_value(seed, is_listed, monkeypatch):
     spec, limits, amounts, histories = random_case(seed, 2)
@@ -98,7 +99,7 @@ def test_simulation_keeps_to_the_limits_and_earns_the_value(seed, is_listed, mon
     assert found.earned.mean == pytest.approx(solution.lower, abs=4 * found.earned.standard_error + 1e-9)
 
 
-@pytest.mark.parametrize("seed", range(60, 68))
+@pytest.mark.parametrize("seed", [*range(60, 64), *slow(range(64, 68))])
 def test_a_limit_that_cannot_be_met_is_refused_with_the_tightest_that_can(seed):
     spec, limits, _, histories = random_case(seed, 1)
     tightest = histories.tightest(0, [None])
@@ -115,7 +116,7 @@ def test_a_limit_that_cannot_be_met_is_refused_with_the_tightest_that_can(seed):
     assert not ddn.solve(limited(spec, limits, [stated]), horizon=histories.steps).limits[0].is_broken
 
 
-@pytest.mark.parametrize("seed", range(70, 76))
+@pytest.mark.parametrize("seed", [*range(70, 72), *slow(range(72, 76))])
 def test_the_curve_is_the_programs_value_at_each_amount(seed):
     spec, limits, amounts, histories = random_case(seed, 1 + seed % 2)
     found = ddn.trade_off(limited(spec, limits, amounts), horizon=histories.steps)
@@ -128,7 +129,7 @@ def test_the_curve_is_the_programs_value_at_each_amount(seed):
 
 
 @pytest.mark.parametrize("name", ["mini-hall2", "cheese.95"])
-@pytest.mark.parametrize("moves", [1, 2, 3, 4])
+@pytest.mark.parametrize("moves", [2, *slow([1, 3, 4])])
 def test_published_optima(public_data, name, moves):
     solution = ddn.solve(constrained.with_a_budget(public_data / "models" / "pomdp", name, moves))
     published, _ = constrained.PUBLISHED[name][moves - 1]

@@ -12,6 +12,9 @@ from ddn.inference.log import Log
 from ddn.network.network import DynamicDecisionNetwork
 from ddn.render import style
 from ddn.render.network_diagram import draw
+from tests.marks import slow
+
+DRAWN = ("pump", "plant", "tiger", "grid", "troubleshooting")  # by other tests too
 
 
 class Picture:
@@ -141,7 +144,7 @@ def test_final_utilities_short_of_the_horizon_get_their_own_slice():
     assert picture.parents("plugs", 2, "dotted") == {("plugs", 1)}
 
 
-@pytest.mark.parametrize("name", bundled_networks())
+@pytest.mark.parametrize("name", [*DRAWN, *slow(sorted(bundled_networks().keys() - DRAWN))])
 def test_each_variable_keeps_its_row_and_no_nodes_overlap(name):
     for (first, x1, y1, w1, h1), (second, x2, y2, w2, h2) in combinations(picture_of(name).boxes(), 2):
         assert first != second or y1 == y2

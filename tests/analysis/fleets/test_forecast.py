@@ -13,6 +13,7 @@ import ddn
 from benchmarks.valves import LEFT_ALONE, MOVES, PRICES, Joint, logs_of, valve, work_list_rule
 from tests import oracles
 from tests.analysis.test_fleet import command, fleet
+from tests.marks import slow
 
 
 def is_close(band, expected):
@@ -77,7 +78,7 @@ def test_the_bands_are_the_binomials(tmp_path):
     assert (band.low, band.high) == pytest.approx(failures.ppf([0.1, 0.9]), abs=1)
 
 
-@pytest.mark.parametrize("seed", [1, 5, 10, 14, 19])
+@pytest.mark.parametrize("seed", [1, 5, *slow([10, 14, 19])])
 @pytest.mark.parametrize("policy", [None, "lookahead"])
 def test_with_hidden_states_and_endings_it_earns_the_optimum(seed, policy):
     spec = oracles.random_spec(seed, most_states=2)

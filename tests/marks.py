@@ -1,0 +1,8 @@
+"""Marks for the cases of a test."""
+
+import pytest
+
+
+def slow(cases):
+    """Further cases, which the default run leaves out. A tuple has a value for each parameter."""
+    return [pytest.param(*(each if isinstance(each, tuple) else [each]), marks=pytest.mark.slow) for each in cases]
