@@ -14,21 +14,23 @@ from scipy import sparse
 from ddn.arrays import Floats, Ints, Sparse, grouped, without_rounding_noise
 from ddn.model.flat_beliefs import distinct_beliefs
 from ddn.planning.decomposition.dynamics import Dynamics
+from ddn.planning.decomposition.limits import MOST_DIMENSIONS
 from ddn.planning.decomposition.walks import Guide, walk
 
 # Placing a belief compares it with every node of its context, so those are kept few.
 _MOST_NODES_IN_CONTEXT = 400
 _NODES_PER_DIMENSION = 40
 _FEWEST_NODES_IN_CONTEXT = 8
-_NEIGHBOURS = 4  # the nearest nodes, of which a belief mixes at most
-_CORNERS = 3  # so many, to keep the MDP sparse
+# A belief whose neighbours all lie behind it stands still, so its wear is never counted. It takes two for each
+# dimension to surround it.
+_NEIGHBOURS = (4, 2 * MOST_DIMENSIONS)
+_CORNERS = 3  # that it mixes at most, to keep the MDP sparse
 _NEARER = 0.99  # of neighbours that serve alike the nearer is taken, since a move to a far one is free information
 _BITS = 8  # of each chance, in placing a belief; interpolation loses far more
-# Under slow wear a step is far shorter than the way to the next node. A belief would stand still for ever if rounding
-# hid the step, or if its neighbours all lay behind it. So it has more of them, and they are more evenly spaced.
-_SLOW_LEAPS = 8  # a life of about 250 steps
-_SLOW_NEIGHBOURS = 16
+# Under slow wear a step is far shorter than the way to the next node, so the nodes are more evenly spaced. Under the
+# slowest, nothing is rounded and every belief has the most neighbours.
 _SLOW_MOST_VISITS = 16
+_SLOWEST_LEAPS = 8  # a life of about 250 steps
 _FORESIGHT = (0, 1, 4, 12)  # steps ahead at which beliefs are compared, from now to a usual time between jobs
 
 
@@ -55,6 +57,13 @@ class Grid:
         self.first_nodes = np.searchsorted(contexts, np.arange(dynamics.contexts + 1))
         self._describe = _Features(dynamics)
         self._features = self._describe(contexts, beliefs)
+
+    @cached_property
+    def neighbours(self) -> int:
+        """How many of the nearest nodes a belief chooses its corners from."""
+        if len(self.dynamics.leaps) >= _SLOWEST_LEAPS:
+            return _NEIGHBOURS[1]
+        return int(np.clip(2 * (self.dynamics.hidden - 1), *_NEIGHBOURS))
 
     @cached_property
     def start(self) -> Floats:
@@ -90,7 +99,7 @@ class Grid:
         contexts = contexts[distinct]
         beliefs = beliefs[distinct]
         visits = np.bincount(copies)
-        if len(dynamics.leaps) >= _SLOW_LEAPS:
+        if dynamics.leaps:
             visits = np.minimum(visits, _SLOW_MOST_VISITS)
         points = np.sqrt(_Features(dynamics)(contexts, beliefs))
         shares = np.sqrt(np.bincount(contexts))
@@ -132,9 +141,7 @@ class Grid:
 
     def locate(self, contexts: Ints, beliefs: Floats) -> Sparse:
         """(beliefs, nodes): each belief as a mixture of a few near nodes."""
-        is_slow = len(self.dynamics.leaps) >= _SLOW_LEAPS
-        neighbours = _SLOW_NEIGHBOURS if is_slow else _NEIGHBOURS
-        if not is_slow:
+        if len(self.dynamics.leaps) < _SLOWEST_LEAPS:
             beliefs = without_rounding_noise(beliefs, _BITS)  # which leaves few distinct beliefs among many units
         distinct, copies = distinct_beliefs(beliefs, contexts)
         contexts, features = contexts[distinct], self._describe(contexts[distinct], beliefs[distinct])
@@ -143,7 +150,7 @@ class Grid:
         for context, rows in grouped(contexts):
             first, last = self.first_nodes[context : context + 2]
             gaps[rows, : last - first] = _gaps(features[rows], self._features[first:last])
-        nodes = self.first_nodes[contexts, None] + _nearest(gaps, neighbours)
+        nodes = self.first_nodes[contexts, None] + _nearest(gaps, self.neighbours)
         weights = _interpolate(features, self._features[nodes])
         rows, places = np.nonzero(weights > 1e-9)
         mixtures = sparse.csr_array((weights[rows, places], (rows, nodes[rows, places])), (len(contexts), self.size))
@@ -215,10 +222,10 @@ def _interpolate(features: Floats, near: Floats) -> Floats:
     weights[:, 0] = 1
     scales = (features + near[:, 0] + 1e-7) ** -0.5
     offsets = (near - features[:, None]) * scales[:, None]
-    products = (offsets @ offsets.swapaxes(1, 2)).astype(float)
-    squares = products.diagonal(axis1=1, axis2=2)
+    squares = np.einsum("rnf,rnf->rn", offsets, offsets).astype(float)
     for _ in range(_CORNERS - 1):
-        towards = np.einsum("rij,rj->ri", products, weights)
+        residuals = weights[:, None].astype(offsets.dtype) @ offsets
+        towards = np.einsum("rnf,rf->rn", offsets, residuals[:, 0]).astype(float)
         error = (towards * weights).sum(axis=1, keepdims=True)
         strides = np.clip((error - towards) / np.maximum(squares - 2 * towards + error, 1e-30), 0, 1)
         best = (strides * (error - towards) * _NEARER ** np.arange(count)).argmax(axis=1)

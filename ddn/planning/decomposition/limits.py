@@ -24,16 +24,22 @@ MOST_CASES = 200_000  # states times actions
 MOST_OUTCOMES = 5_000_000  # cases, with each way that a step can go
 MOST_MOVE_CELLS = 30_000_000  # branches times hidden values squared
 # Of the grids of beliefs, for all kinds together.
+MOST_DIMENSIONS = 8  # the beliefs that can be reached seldom span more, however many values are hidden
 _NODE_LAYERS = 60_000
 _MOST_NODES = 3000
 _FEWEST_NODES = 40  # for each kind
+_FEWEST_NODES_A_DIMENSION = 20  # of its beliefs; with fewer, errors of interpolation outweigh what a cheap job gains
+_MOST_NODE_LAYERS = 400_000  # which those may come to
 _MOST_BYTES = 2 * 2**30
 _BYTES_PER_FORECAST = 280  # for one column, at one node in one layer: seven plans of ten spans, in float32
 
 
-def grid_nodes(layers: int, kinds: int) -> int:
+def grid_nodes(parts: Decomposition, layers: int) -> int:
     """For each kind of component."""
-    return max(min(_NODE_LAYERS // layers, _MOST_NODES) // kinds, _FEWEST_NODES)
+    kinds = len(parts.kinds)
+    hidden = max(Space(tuple(parts.components[members[0]].hidden)).size for members in parts.kinds)
+    needed = min(_FEWEST_NODES_A_DIMENSION * min(hidden - 1, MOST_DIMENSIONS), _MOST_NODE_LAYERS // (layers * kinds))
+    return max(min(_NODE_LAYERS // layers, _MOST_NODES) // kinds, needed, _FEWEST_NODES)
 
 
 def check_sizes(model: Model, end: int | None) -> None:
@@ -76,7 +82,7 @@ def check_plans(parts: Decomposition, timeline: Timeline, couplings: Sequence[Co
             )
     examples = [parts.components[members[0]] for members in parts.kinds]
     contexts = timeline.settings.size * max(Space(tuple(each.observed)).size for each in examples)
-    nodes = max(grid_nodes(timeline.layers, len(examples)) * len(examples), contexts)
+    nodes = max(grid_nodes(parts, timeline.layers) * len(examples), contexts)
     columns = sum(math.prod(each.ranges) for each in couplings if each.is_risk)
     if nodes * timeline.layers * (columns + 0.5) * _BYTES_PER_FORECAST > _MOST_BYTES:
         raise TooLargeError(

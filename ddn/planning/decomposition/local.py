@@ -97,20 +97,24 @@ def occupancy(grid: Grid, plan: Ints, budget: Budget) -> Occupancy:
 
 
 def chain(grid: Grid, layer: int, actions: Ints) -> Sparse:
-    """(nodes, nodes): where one layer of a plan leads."""
-    return grid.steps[layer].edges[_rows(actions)]
+    """Where one layer of a plan leads from each node, discounted. For (plans, nodes) actions, it is block diagonal."""
+    taken = grid.steps[layer].edges[_rows(actions).ravel()]
+    firsts = np.arange(0, actions.size, grid.size).repeat(np.diff(taken.indptr[:: grid.size]))
+    cells = (grid.timeline.discount * taken.data, taken.indices + firsts, taken.indptr)
+    return sparse.csr_array(cells, (actions.size, actions.size))
 
 
 def for_ever(grid: Grid, actions: Ints, budget: Budget) -> Callable[..., Floats]:
     """Solves for the discounted sums of anything under the last layer's actions; with "T", for the visits."""
-    factors = splu((sparse.eye_array(grid.size) - grid.timeline.discount * chain(grid, -1, actions)).tocsc())
+    factors = splu((sparse.eye_array(actions.size) - chain(grid, -1, actions)).tocsc())
     budget.spend(calls=150, cells=60 * factors.nnz)
     solve: Callable[..., Floats] = factors.solve
     return solve
 
 
 def _rows(actions: Ints) -> Ints:
-    return np.asarray(actions.astype(int) * len(actions) + np.arange(len(actions)))
+    nodes = actions.shape[-1]
+    return np.asarray(actions.astype(int) * nodes + np.arange(nodes))
 
 
 def _pay_for_backups(edges: Sparse, sets: int, budget: Budget, count: int = 1) -> None:

@@ -98,8 +98,9 @@ class DecompositionPlanner(Planner):
     def choice_work(self, beliefs: int) -> float:
         """Each component's next beliefs are placed on its grid, and the components are swept a few times."""
         grids = [kind.grid for kind in self.local.kinds]
-        edges = sum(len(grid.members) * grid.steps[0].edges.nnz / grid.size for grid in grids)
-        return work_of(calls=600 * len(grids), cells=beliefs * (150 * edges + 3 * sweep_work(self.local)))
+        edges = [len(grid.members) * grid.steps[0].edges.nnz / grid.size for grid in grids]
+        placing = np.dot(edges, [90 + 15 * grid.neighbours for grid in grids])
+        return work_of(calls=600 * len(grids), cells=beliefs * (float(placing) + 3 * sweep_work(self.local)))
 
     def value(self, belief: Belief, action: Mapping[str, object] | str | None = None) -> float:
         if action is None:

@@ -36,7 +36,7 @@ class System:
             Dynamics(members, [self.parts.components[k] for k in members], self.timeline, self.couplings)
             for members in self.parts.kinds
         ]
-        self.nodes = grid_nodes(self.timeline.layers, len(self.kinds))
+        self.nodes = grid_nodes(self.parts, self.timeline.layers)
         self.blocks = min(self.size, MOST_BLOCKS)
         kind_and_block = np.empty(self.size, int)
         kinds = np.arange(len(self.kinds)).repeat([len(members) for members in self.parts.kinds])

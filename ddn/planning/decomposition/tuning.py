@@ -34,9 +34,12 @@ def plan_by_decomposition(model: Model, budget: Budget, horizon: int | None = No
     limit = _first_limit_price(grids)
     search = PriceSearch(system, grids, budget, 1.0, limit)
     found = search.search(work, random)[:_MOST_RIVALS]
-    if model.hidden and not budget.exhausted():
+    if model.hidden and not budget.interruption():
         search = PriceSearch(system, [_refined(grid, search, found, random) for grid in grids], budget, 1.0, limit)
-        found = search.search(work, random, [each.prices for each in found])[:_MOST_RIVALS]
+        if budget.exhausted():  # the better grid is worth more than better prices
+            found = [search.responses(found[0].prices)]
+        else:
+            found = search.search(work, random, [each.prices for each in found])[:_MOST_RIVALS]
     tuner = _Tuner(search, found[0], limit)
     tuner.tune(found[1:], random)
     stopped = budget.exhausted() or "no change of prices helps"

@@ -79,29 +79,36 @@ def _evaluate(
     timeline = grid.timeline
     nodes = np.arange(grid.size)
     lengths = np.maximum(_over_spans(timeline, active), 1e-12)
-    values = np.zeros((timeline.layers, grid.size, len(plans), 2))
-    forecasts = np.zeros((*values.shape[:3], len(columns), len(SPAN_STARTS)), np.float32)
-    # tails[k][node, column, d]: the discounted sum of a pattern's chances from d steps ahead onwards.
-    tails = np.zeros((len(plans), grid.size, len(columns), SPAN_STARTS[-1] + 1))
+    rows = len(plans) * grid.size  # the plans are evaluated side by side
+    values = np.zeros((timeline.layers, rows, 2))
+    forecasts = np.zeros((timeline.layers, rows, len(columns), len(SPAN_STARTS)), np.float32)
+    # tails[row, column, d]: the discounted sum of a pattern's chances from d steps ahead onwards.
+    tails = np.zeros((rows, len(columns), SPAN_STARTS[-1] + 1))
     for layer in reversed(range(timeline.layers)):
-        paid = priced(grid, layer, np.array([plain[layer], plain[layer] + risks[layer]]))
-        for k, (actions, tail) in enumerate(zip(plans[:, layer], tails, strict=True)):
-            moves = timeline.discount * chain(grid, layer, actions)
-            chances = grid.steps[layer].patterns[actions, nodes][:, columns] * active[layer]
-            if timeline.repeats(layer):
-                summed = for_ever(grid, actions, budget)(np.hstack([paid[actions, nodes], chances]))
-                values[layer, :, k] = summed[:, :2]
-                tail[..., 0] = summed[:, 2:]
-                for ahead in range(1, tail.shape[2]):
-                    tail[..., ahead] = moves @ tail[..., ahead - 1]
-            else:
-                values[layer, :, k] = paid[actions, nodes] + moves @ values[timeline.layer(layer + 1), :, k]
-                moved = (moves @ tail.reshape(grid.size, -1)).reshape(tail.shape)
-                tail[..., 0] = chances + moved[..., 0]
-                tail[..., 1:] = moved[..., :-1]
-            forecasts[layer, :, k] = -np.diff(tail[..., SPAN_STARTS], append=0) / lengths[layer]
-            budget.spend(calls=80, cells=tail.size * (2 + moves.nnz / grid.size / 4))
-    return KindValues(grid, values[..., 0], values[..., 1], forecasts, risks)
+        actions = plans[:, layer]
+        moves = chain(grid, layer, actions)
+        prices = np.array([plain[layer], plain[layer] + risks[layer]])
+        paid = priced(grid, layer, prices)[actions, nodes].reshape(rows, 2)
+        chances = grid.steps[layer].patterns[actions, nodes].reshape(rows, -1)[:, columns] * active[layer]
+        if timeline.repeats(layer):
+            summed = for_ever(grid, actions, budget)(np.hstack([paid, chances]))
+            values[layer] = summed[:, :2]
+            tails[..., 0] = summed[:, 2:]
+            for ahead in range(1, tails.shape[2]):
+                tails[..., ahead] = moves @ tails[..., ahead - 1]
+        else:
+            values[layer] = paid + moves @ values[timeline.layer(layer + 1)]
+            moved = (moves @ tails.reshape(rows, -1)).reshape(tails.shape)
+            tails[..., 0] = chances + moved[..., 0]
+            tails[..., 1:] = moved[..., :-1]
+        forecasts[layer] = -np.diff(tails[..., SPAN_STARTS], append=0) / lengths[layer]
+        budget.spend(calls=150, cells=tails.size * (2 + moves.nnz / rows / 4))
+
+    def by_node(array: Floats) -> Floats:
+        by_plan = array.reshape(timeline.layers, len(plans), grid.size, *array.shape[2:])
+        return np.ascontiguousarray(by_plan.swapaxes(1, 2))
+
+    return KindValues(grid, by_node(values[..., 0]), by_node(values[..., 1]), by_node(forecasts), risks)
 
 
 def _over_spans(timeline: Timeline, by_layer: Floats) -> Floats:
