@@ -2,8 +2,11 @@
 the others that can take it, and against the tuned simple rules.
 
 This is an algorithm portfolio with one round of racing (Maron and Moore, "Hoeffding races", 1993), on common random
-numbers. The favourite stays unless a challenger beats it by more than the noise, so a race that is too short to tell
-them apart changes nothing. It is there to catch a planner that fails, and not to find the last percent.
+numbers. The favourite stays unless a challenger beats it by more than the noise. The check is there to catch a planner
+that fails, and not to find the last percent.
+
+Each planner's own values close its runs, so a race that ends before parts wear out would go to the most optimistic.
+A race is therefore lengthened to a part's discounted life, and is not held if it could not cover half of that.
 """
 
 import math
@@ -20,7 +23,7 @@ from ddn.planning.capped.parts import suits_knapsack
 from ddn.planning.capped.pricing import plan_by_pricing
 from ddn.planning.capped.tuning import plan_by_knapsack
 from ddn.planning.decomposition.tuning import plan_by_decomposition
-from ddn.planning.estimating import ENOUGH_EPISODES, earned, effort_for
+from ddn.planning.estimating import ENOUGH_EPISODES, Effort, earned, effort_for
 from ddn.planning.fitted.planner import FittedPlanner, plan_by_fitted_values
 from ddn.planning.following import RuleFollower
 from ddn.planning.planner import Planner
@@ -28,6 +31,7 @@ from ddn.planning.projection import ProjectionPlanner
 from ddn.planning.rules.tuning import best_rule
 from ddn.planning.sizing import PRICING, Family
 from ddn.planning.tree_search import TreeSearchPlanner
+from ddn.planning.wear import discounted_life
 
 # With these, a first answer comes within about 5 s for up to 20 parts, and 15 s for 100.
 _SIZES = (24, 100)
@@ -35,8 +39,9 @@ _QUICK_WORK = (1.3, 3.5)
 # The shares of a check's work. The race takes what the others leave, which is at least as much as either.
 _CHALLENGER_SHARE = 0.35
 _RULES_SHARE = 0.25
-# The stated errors by which a challenger must lead. Rules adapt less to a belief that the race did not meet, and a
-# planner that searches is raced with only a part of its effort.
+_LONG_RACE_SHARE = 1.3  # the most that it may take to cover a life, unless the seconds are given
+# The stated errors by which a challenger must lead. Rules adapt less to a belief that the race did not meet, a
+# planner that searches is raced with only a part of its effort, and a race may be shorter than a life.
 _LEAD = 1.0
 _CLEAR_LEAD = 2.0
 _SEARCHES = "this method searches at each decision"
@@ -48,6 +53,7 @@ class Candidate:
     method: str  # as `solve` names it
     stopped: str  # why its preparation did
     is_unfinished: bool = False  # then it is no favourite: it must beat the first challenger
+    overrun: float = 0.0  # the work that it took beyond its budget, which a long race must do without
 
 
 def quick_work(model: Model) -> float:
@@ -67,10 +73,10 @@ def candidate_of(family: Family, model: Model, budget: Budget, end: int | None, 
     match family:
         case Family.DECOMPOSITION:
             decomposed, stopped = plan_by_decomposition(model, budget, end)
-            return Candidate(decomposed, family.value, stopped)
+            return Candidate(decomposed, family.value, stopped, overrun=max(-budget.left, 0))
         case Family.FITTED_VALUES:
             fitted = plan_by_fitted_values(model, budget, end)
-            return Candidate(fitted, family.value, budget.interruption() or WORK_LIMIT)
+            return Candidate(fitted, family.value, budget.interruption() or WORK_LIMIT, overrun=max(-budget.left, 0))
     search = ProjectionPlanner if family is Family.PROJECTION else TreeSearchPlanner
     planner = search(model, depth=end, time=time)
     return Candidate(planner.window(0) if end else planner, family.value, _SEARCHES)
@@ -89,11 +95,16 @@ def _capped_candidate(family: Family, model: Model, budget: Budget, end: int | N
 
 
 def checked(favourite: Candidate, challengers: Sequence[Family], budget: Budget) -> Candidate:
-    """The favourite, or the challenger that leads it most. The simple rules are one wherever fitted values are."""
+    """The favourite, or the challenger that leads it most. The simple rules are one wherever fitted values are, unless
+    a race between planners needs their share of the work."""
+    if favourite.stopped == INTERRUPTED:
+        return favourite
     model = favourite.planner.model
     end = favourite.planner.end
     work = budget.left
-    if favourite.stopped == INTERRUPTED:
+    life = int(min(discounted_life(model), end or math.inf))
+    most_work = work * (_LONG_RACE_SHARE if budget.deadline == math.inf else _CHALLENGER_SHARE) - favourite.overrun
+    if not favourite.is_unfinished and _effort([favourite], most_work).steps < life:
         return favourite
     entrants = [favourite]
     for family in challengers:
@@ -101,29 +112,41 @@ def checked(favourite: Candidate, challengers: Sequence[Family], budget: Budget)
             entrants.append(candidate_of(family, model, budget, end))
     if favourite.is_unfinished and challengers and not budget.interruption():
         entrants.insert(0, entrants.pop(1))
-    fitted = [each.planner for each in entrants if isinstance(each.planner, FittedPlanner)]
-    with budget.at_most(_RULES_SHARE * work):
-        rules = best_rule(model, budget, end) if fitted and not budget.interruption() else None
-    if rules:
-        entrants.append(Candidate(RuleFollower(rules, fitted[0]), RuleFollower.kind, WORK_LIMIT))
-    return _winner(entrants, budget, max(budget.left, _CHALLENGER_SHARE * work)) if entrants[1:] else favourite
+    if not challengers or _effort(entrants, _CHALLENGER_SHARE * work).steps >= life:
+        with budget.at_most(_RULES_SHARE * work):
+            entrants += _rules_beside(entrants, budget)
+    if len(entrants) == 1:
+        return favourite
+    usual_work = max(budget.left, _CHALLENGER_SHARE * work)
+    work_of_a_life = usual_work * (life + 1) / _effort(entrants, usual_work).steps
+    return _winner(entrants, _effort(entrants, max(usual_work, min(work_of_a_life, most_work))), life, budget)
 
 
-def _winner(entrants: Sequence[Candidate], budget: Budget, work: float) -> Candidate:
+def _effort(entrants: Sequence[Candidate], work: float) -> Effort:
+    return effort_for(entrants[0].planner.model, [each.planner.settled() for each in entrants], work)
+
+
+def _rules_beside(entrants: Sequence[Candidate], budget: Budget) -> list[Candidate]:
+    """The best simple rules, if there are any, and some fitted values to close their runs."""
+    fitted = next((each.planner for each in entrants if isinstance(each.planner, FittedPlanner)), None)
+    if fitted is None or budget.interruption():
+        return []
+    rules = best_rule(fitted.model, budget, fitted.end)
+    return [Candidate(RuleFollower(rules, fitted), RuleFollower.kind, WORK_LIMIT)] if rules else []
+
+
+def _winner(entrants: Sequence[Candidate], effort: Effort, life: int, budget: Budget) -> Candidate:
     favourite = entrants[0]
-    model = favourite.planner.model
-    policies = [each.planner.settled() for each in entrants]
-    effort = effort_for(model, policies, work)
-    if effort.episodes < ENOUGH_EPISODES:
+    if effort.episodes < ENOUGH_EPISODES or 2 * effort.steps < life:
         return favourite
     estimates = []
-    for policy in policies:
+    for entrant in entrants:
         if budget.interruption():
             return favourite
-        estimates.append(earned(model, policy, effort))
+        estimates.append(earned(favourite.planner.model, entrant.planner.settled(), effort))
     leads = {}
     for entrant, estimate in zip(entrants[1:], estimates[1:], strict=True):
-        is_level = favourite.stopped != _SEARCHES and entrant.method != RuleFollower.kind
+        is_level = favourite.stopped != _SEARCHES and entrant.method != RuleFollower.kind and effort.steps >= life
         gain = estimate - estimates[0]
         if gain.mean > (_LEAD if is_level else _CLEAR_LEAD) * gain.stated_error:
             leads[entrant] = gain.mean

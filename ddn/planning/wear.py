@@ -21,10 +21,11 @@ from ddn.model.table import Table
 from ddn.model.variables import base_name
 from ddn.planning.jobs import Job, Options
 from ddn.planning.own_chains import Chains, by_variable
-from ddn.planning.supplies import Pipeline
+from ddn.planning.supplies import Pipeline, likeliest_start
 
 EVIDENT = 0.5  # a failure may be hidden, so it is acted on once it is at least as likely as not
 _RISK_DISCOUNT = 0.95  # values are ranked by their discounted chance of failing; only that order matters
+_LONGEST_LIFE = 10_000  # steps that stand for any more
 _MOST_STAGES = 4  # each is one more family of threshold rules to tune
 _MOST_KINDS = 6  # each has its own numbers to tune; past this, parts that differ only in numbers share theirs
 
@@ -87,6 +88,17 @@ def wear_in(model: Model) -> tuple[Wear, ...]:
     return tuple(Wear(tuple(kind)) for kind in by_stake)
 
 
+def discounted_life(model: Model) -> float:
+    """The expected discounted number of steps before the part with most at stake fails, if it is left alone. It is 0
+    if nothing fails."""
+    if not wear_in(model):
+        return 0.0
+    part = wear_in(model)[0].parts[0]
+    discount = min(model.discount, 1 - 1 / _LONGEST_LIFE)
+    risk = _risk(Chains(model).left_alone(part.state), part.failed, discount)
+    return float(1 - risk[likeliest_start(part.state)]) / (1 - discount)
+
+
 class _Reader:
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -113,7 +125,7 @@ class _Reader:
         failed = np.isin(state.values, stated) if stated else self._plain_failure(state, moves)
         if not failed.any():
             return None
-        risk = _risk(moves, failed)
+        risk = _risk(moves, failed, _RISK_DISCOUNT)
         jobs = self._options.jobs(state, failed, risk)
         inspections = self._options.inspections(state, jobs)
         stake = 0.0 if is_clock(state) else self._stakes.get(state.name, 0.0)
@@ -208,8 +220,8 @@ def is_clock(state: State) -> bool:
     return state.observed and len(state.transition.keys) * state.size == state.transition.cells
 
 
-def _risk(moves: Sparse, failed: Bools) -> Floats:
-    going_on = sparse.diags_array(_RISK_DISCOUNT * ~failed) @ moves
+def _risk(moves: Sparse, failed: Bools, discount: float) -> Floats:
+    going_on = sparse.diags_array(discount * ~failed) @ moves
     risk = linalg.spsolve((sparse.eye_array(len(failed)) - going_on).tocsc(), failed * 1.0)
     return without_rounding_noise(np.maximum(risk, 0), 32)
 
