@@ -13,6 +13,7 @@ from ddn.planning.decomposition.planner import DecompositionPlanner
 from ddn.planning.decomposition.structure import decomposition_of
 from ddn.planning.decomposition.tuning import plan_by_decomposition
 from tests import oracles
+from tests.marks import slow
 
 WEAR = [
     {"if": {"job": "repair"}, "then": "good"},
@@ -104,7 +105,7 @@ def test_components_that_share_only_a_linear_utility_are_solved_exactly():
     assert solution.estimate == pytest.approx(30 * one, abs=3 * solution.standard_error)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(8), *slow(range(8, 25))])
 def test_the_last_decision_is_valued_as_by_brute_force(seed):
     spec = oracles.random_spec(seed)
     spec.ending, spec.horizon, spec.read_at_start = None, 1, False

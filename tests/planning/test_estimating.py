@@ -134,6 +134,6 @@ def test_decide_gives_simulated_values_with_their_errors(crew, monkeypatch):
 
 def test_the_action_alone_costs_no_simulation(monkeypatch):
     network = ddn.load(CASES / "slow.yaml")
-    monkeypatch.setattr(planners, "earned_after", None)
+    monkeypatch.setattr("ddn.planning.estimating.earned_after", None)
     advice = ddn.Agent(network).decide()
     assert set(advice.action.values()) == {"none"} and advice.contingencies() == []

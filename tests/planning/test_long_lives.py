@@ -8,6 +8,7 @@ import pytest
 import ddn
 from ddn.planning.budget import Budget
 from ddn.planning.decomposition.tuning import plan_by_decomposition
+from tests.marks import slow
 
 LIVES = [(5, 50, 0.99), (5, 500, 0.999), (3, 1500, 0.9995), (8, 5000, 0.9999)]  # stages, mean life, discount
 
@@ -57,17 +58,17 @@ def assert_renews_near(age, network, planner):
         assert set(agent.decide().action.values()) == {option}
 
 
-@pytest.mark.parametrize("life", LIVES)
-def test_many_parts_are_renewed_at_the_best_age(life):
-    network, values = aging(4, *life), age_replacement(*life)
+@pytest.mark.parametrize(("stages", "life", "discount"), [LIVES[0], LIVES[3], *slow(LIVES[1:3])])
+def test_many_parts_are_renewed_at_the_best_age(stages, life, discount):
+    network, values = aging(4, stages, life, discount), age_replacement(stages, life, discount)
     planner, _ = plan_by_decomposition(network.compile(), Budget(1.0))
     assert planner.value(ddn.Filter(network).start()) == pytest.approx(4 * values.max(), rel=0.01)
     assert_renews_near(1 + values.argmax(), network, planner)
 
 
-@pytest.mark.parametrize("life", LIVES[1:])
-def test_one_part_is_renewed_at_the_best_age(life):
-    network, values = aging(1, *life), age_replacement(*life)
+@pytest.mark.parametrize(("stages", "life", "discount"), [LIVES[1], *slow(LIVES[2:])])
+def test_one_part_is_renewed_at_the_best_age(stages, life, discount):
+    network, values = aging(1, stages, life, discount), age_replacement(stages, life, discount)
     solution = ddn.solve(network, "point_based", work=0.4)
     assert 1.005 * values.max() <= solution.lower <= values.max() + 1e-6
     assert_renews_near(1 + values.argmax(), network, solution)

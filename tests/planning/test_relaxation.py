@@ -6,6 +6,7 @@ import pytest
 import ddn
 from ddn.planning.decomposition.relaxation import upper_bound
 from tests import oracles
+from tests.marks import slow
 from tests.planning.test_decomposition import OUTAGE, SET_UP, pumps
 from tests.planning.test_long_lives import age_replacement, aging
 
@@ -39,7 +40,7 @@ def random_plant(seed):
     return ddn.DynamicDecisionNetwork.from_document(network.document() | chosen)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *slow(range(2, 6))])
 def test_it_is_above_the_optimum_of_a_coupled_plant(seed):
     network = random_plant(seed)
     model = network.compile()
@@ -53,7 +54,7 @@ def seen_sky(model):
     return {"sky": "storm"} if model.observed else {}
 
 
-@pytest.mark.parametrize("seed", range(5, 13))
+@pytest.mark.parametrize("seed", [5, 6, *slow(range(7, 13))])
 def test_it_is_above_the_optimum_by_brute_force(seed):
     spec = oracles.random_spec(seed, most_states=2)
     spec.ending = None

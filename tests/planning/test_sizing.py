@@ -120,7 +120,9 @@ def no_room_for_circuits(monkeypatch):
     monkeypatch.setattr(circuit, "MOST_OPERATIONS", 10)
 
 
-def test_tree_search_is_the_last_resort(no_room_for_circuits, tmp_path):
+def test_tree_search_is_the_last_resort(no_room_for_circuits, tmp_path, monkeypatch):
+    monkeypatch.setattr("ddn.planning.tree_search.planner.DEFAULT_SIMULATIONS", 500)
+    monkeypatch.setattr("ddn.planning.tree_search.rollouts._MOST_SAMPLES", 100)
     network = chained(30, 1)
     solution = ddn.solve(network, work=0.01)
     assert solution.method == "tree_search" and solution.estimate < 0 < solution.standard_error

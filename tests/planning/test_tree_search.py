@@ -8,6 +8,7 @@ from benchmarks.tree_search import production_line
 from ddn import jit
 from ddn.errors import DDNError, TooLargeError
 from ddn.planning.tree_search import TreeSearchPlanner, kernels
+from tests.marks import slow
 from tests.oracles import build, random_spec
 
 
@@ -43,7 +44,7 @@ def plant(copies, **limits):
     return network
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(6), *slow(range(6, 30))])
 def test_it_agrees_with_exact_lookahead_on_random_networks(seed):
     network = build(random_spec(seed))
     rollout = ("fitted", "default", "random")[seed % 3]
@@ -54,7 +55,7 @@ def test_it_agrees_with_exact_lookahead_on_random_networks(seed):
         assert_agrees(network, belief, 3, 0.5, rollout=rollout)
 
 
-@pytest.mark.parametrize(("growls", "action"), [(0, "listen"), (1, "listen"), (3, "open_right")])
+@pytest.mark.parametrize(("growls", "action"), [(1, "listen"), (3, "open_right"), *slow([(0, "listen")])])
 def test_tiger(growls, action):
     network = ddn.load("tiger")
     agent = ddn.Agent(network, TreeSearchPlanner(network))
