@@ -11,7 +11,7 @@ import random
 import statistics
 from functools import partial
 
-from benchmarks.harness import print_header, print_row, timed
+from benchmarks.harness import print_detail, print_header, print_row, timed
 from ddn.bandits import Bandit, compare
 from ddn.bandits.gittins import index_table
 
@@ -88,8 +88,7 @@ def plain_run(strategy, means, indices):
 def race(arms, plain_runs, indices):
     means = [(arm + 1) / (arms + 1) for arm in range(arms)]
     bandit = Bandit(means)
-    print(f"\n{arms} Bernoulli arms:")
-    print_header("strategy", "plain Python, s", "ddn, s", "ratio", "50 times?", "regret, plain", "regret, ddn")
+    ratios = []
     random.seed(0)
     for strategy in LOOPS:
         orders = [random.sample(means, len(means)) for _ in range(plain_runs)]
@@ -97,15 +96,13 @@ def race(arms, plain_runs, indices):
         plain, regrets = 1000 * statistics.mean(each for each, _ in trials), [regret for _, regret in trials]
         repeats = [timed(partial(compare, bandit, [strategy], runs=1000, pulls=PULLS)) for _ in range(4)]
         ours, (score,) = statistics.median(each for each, _ in repeats[1:]), repeats[0][1].records()
-        print_row(
-            strategy,
-            f"{plain:.2f}",
-            f"{ours:.4f}",
-            f"{plain / ours:.0f}",
-            "yes" if plain >= 50 * ours else "no",
-            f"{statistics.mean(regrets):.1f} ± {statistics.stdev(regrets) / len(regrets) ** 0.5:.1f}",
-            f"{score['regret']:.1f} ± {score['standard_error']:.1f}",
+        print_detail(
+            strategy=strategy,
+            plain_regret=f"{statistics.mean(regrets):.1f} ± {statistics.stdev(regrets) / len(regrets) ** 0.5:.1f}",
+            ddn_regret=f"{score['regret']:.1f} ± {score['standard_error']:.1f}",
         )
+        ratios.append(f"{plain / ours:.0f}x")
+    print_row(arms, *ratios)
 
 
 def main():
@@ -116,6 +113,7 @@ def main():
     index_table((1.0, 1.0), DISCOUNT, 10)  # loads the kernel
     seconds, table = timed(lambda: index_table((1.0, 1.0), DISCOUNT, PULLS))
     print(f"The table of Gittins indices takes {seconds:.2f} s, once, and is in neither side's time.")
+    print_header("arms", *LOOPS)
     for arms in options.arms:
         race(arms, options.plain_runs, [row[: pulls + 1].tolist() for pulls, row in enumerate(table)])
 

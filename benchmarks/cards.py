@@ -12,7 +12,6 @@ import ddn
 from benchmarks.harness import print_header, print_row, timed
 from benchmarks.plant_models import Plant
 from ddn.planning.choosing import policy_for
-from ddn.wording import rounded
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 BUNDLED = ("maintenance", "crack", "age_replacement", "gearbox", "plant")
@@ -32,18 +31,16 @@ CASES = {
 
 
 def main(names):
-    print("### Cards, of at most eight rules unless it says otherwise")
-    print_header("model", "rules", "the planner earns", "the card loses", "as a share", "planning, s", "card, s")
+    print_header("model", "rules", "loss", "seconds")
     ddn.policy_card(ddn.load("maintenance"), "qmdp", effort=0.01, episodes=2)  # so that no row pays for compiling
     for name in names or CASES:
         load, options = CASES[name]
         model = load().compile()
-        planning, planner = timed(partial(policy_for, model, "lookahead"))
+        planner = policy_for(model, "lookahead")
         seconds, card = timed(partial(ddn.policy_card, model, planner, **options))
         error = card.standard_error
-        loss = f"{rounded(card.loss, 3)} ± {rounded(error, 2)}"
         share = f"{card.loss / abs(card.policy_return):.1%} ± {error / abs(card.policy_return):.1%}"
-        print_row(name, len(card.rules), rounded(card.policy_return), loss, share, f"{planning:.0f}", f"{seconds:.0f}")
+        print_row(name, len(card.rules), share, f"{seconds:.0f}")
         print(card.text(), file=sys.stderr, flush=True)
 
 

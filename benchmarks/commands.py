@@ -1,7 +1,7 @@
-"""Every command at a usual size and at ten times that: `python -m benchmarks.commands [--cold] [WORD ...]`.
+"""Every command at a usual size and at ten times that: `python -m benchmarks.commands [WORD ...]`.
 
 Each runs in a fork of a process that has imported the libraries, so the figures are the job's own: process time, and
-the memory that it adds. With `--cold`, each also compiles its numba kernels afresh. Words pick rows.
+the memory that it adds, most of which is numba's. A cold run compiles its kernels afresh. Words pick rows.
 """
 
 import contextlib
@@ -20,40 +20,41 @@ import ddn
 from benchmarks.harness import peak_megabytes, print_header, print_row
 from ddn.cli import main as command_line
 
-# What grows, its usual size, and the command. `input_file` makes each file whose name holds the size.
+# The usual size of what grows, and the command. `input_file` makes each file whose name holds the size.
 COMMANDS = [
-    ("steps", 100, "run pump --steps {}"),
-    ("episodes", 1000, "run pump --episodes {}"),
-    ("rows", 20_000, "filter pump pump-1-{}.csv"),
-    ("rows", 20_000, "filter pump pump-1-{}.csv --smooth --json"),
-    ("units", 500, "filter pump pump-{}-20.csv"),
-    ("rows", 10_000, "filter gearbox gearbox-1-{}.csv --smooth"),
-    ("rows", 500, "filter wind_farm wind_farm-1-{}.csv"),
-    ("rows", 500, "filter wind_farm wind_farm-1-{}.csv --smooth"),
-    ("coupled variables", 20, "filter chain-{0}.yaml chain-{0}-1-50.csv"),
-    ("rows", 100, "filter plant plant-1-{}.csv --method particles"),
-    ("rows", 1000, "filter pump pump-1-{}.csv --method sets"),
-    ("rows", 5000, "diagnose pump pump-1-{}.csv"),
-    ("rows", 200, "diagnose wind_farm wind_farm-1-{}.csv"),
-    ("states", 30, "decide random-{}.yaml"),
-    ("turbines", 20, "decide wind_farm --set turbines={}"),
-    ("states", 30, "explain random-{}.yaml --horizon 3"),
-    ("states", 30, "tests random-{}.yaml"),
-    ("states", 30, "forecast random-{}.yaml --event x=0"),
-    ("steps", 50, "forecast pump --event bearing=failed --policy qmdp --steps {}"),
-    ("episodes", 200, "compare maintenance --episodes {}"),
-    ("rows", 1000, "sensitivity pump pump-1-{}.csv --horizon 3"),
-    ("units", 50, "worklist pump pump-{}-20.csv"),
-    ("rows", 100, "report maintenance maintenance-1-{}.csv -o report.html"),
-    ("units", 10, "propose gearbox-{}-30.csv --column temperature --column radial --column debris -o proposed.yaml"),
-    ("units", 20, "learn pump pump-{}-50.csv"),
-    ("units", 5, "uncertainty gearbox gearbox-{}-50.csv --draws 100 --warmup 50"),
-    ("states", 30, "solve random-{}.yaml --horizon 3"),
-    ("cells", 25, "plan maze-{}.yaml --goal cell=r0c0"),
-    ("pulls", 1000, "bandit 0.3 0.5 0.6 --pulls {}"),
-    ("coupled variables", 3, "draw chain-{}.yaml -o chain.svg"),
-    ("turbines", 200, "check wind_farm --set turbines={}"),
-    ("cells", 500, "convert maze-{}.yaml maze.pomdp"),
+    (100, "run pump --steps {}"),
+    (1000, "run pump --episodes {}"),
+    (20_000, "filter pump pump-1-{}.csv"),
+    (500, "filter pump pump-{}-20.csv"),
+    (10_000, "filter gearbox gearbox-1-{}.csv --smooth"),
+    (500, "filter wind_farm wind_farm-1-{}.csv --smooth"),
+    (20, "filter chain-{0}.yaml chain-{0}-1-50.csv"),
+    (100, "filter plant plant-1-{}.csv --method particles"),
+    (1000, "filter pump pump-1-{}.csv --method sets"),
+    (5000, "diagnose pump pump-1-{}.csv"),
+    (200, "diagnose wind_farm wind_farm-1-{}.csv"),
+    (30, "decide random-{}.yaml"),
+    (20, "decide wind_farm --set turbines={}"),
+    (30, "explain random-{}.yaml --horizon 3"),
+    (30, "tests random-{}.yaml"),
+    (30, "forecast random-{}.yaml --event x=0"),
+    (200, "compare maintenance --episodes {}"),
+    (1000, "sensitivity pump pump-1-{}.csv --horizon 3"),
+    (50, "worklist pump pump-{}-20.csv"),
+    (100, "report maintenance maintenance-1-{}.csv -o report.html"),
+    (10, "propose gearbox-{}-30.csv --column temperature --column radial --column debris -o proposed.yaml"),
+    (20, "learn pump pump-{}-50.csv"),
+    (5, "uncertainty gearbox gearbox-{}-50.csv --draws 100 --warmup 50"),
+    (30, "solve random-{}.yaml --horizon 3"),
+    (10, "solve random-{}.yaml --risk x=0:0.2 --horizon 5"),
+    (10, "card random-{}.yaml"),
+    (100, "forecast pump pump-{}-20.csv --crew 20 --steps 52"),
+    (50, "backtest pump pump-{}-50.csv --from 40"),
+    (25, "plan maze-{}.yaml --goal cell=r0c0"),
+    (1000, "bandit 0.3 0.5 0.6 --pulls {}"),
+    (3, "draw chain-{}.yaml -o chain.svg"),
+    (200, "check wind_farm --set turbines={}"),
+    (500, "convert maze-{}.yaml maze.pomdp"),
 ]
 
 
@@ -127,24 +128,21 @@ def cost_of(words, cold):
     return forked(measured, words, cold) if compiled else cost
 
 
-def main(words):
-    cold, picked = "--cold" in words, [word for word in words if word != "--cold"]
+def main(picked):
     ddn.simulate(ddn.load("pump"), "default", steps=1)
-    print_header("command", "N counts", "usual N", "s", "MB", "ten times: s", "MB", "growth in time", "in memory")
+    print_header("command", "N", "cold, s", "warm, s", "at 10 N, s", "MB")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for noun, usual, line in COMMANDS:
+        for usual, line in COMMANDS:
             if picked and not any(word in line for word in picked):
                 continue
             costs = []
-            for size in (usual, 10 * usual):
+            for size, cold in ((usual, True), (usual, False), (10 * usual, False)):
                 arguments = line.format(size).split()
                 for name in (each for each in arguments if f"-{size}" in each and not Path(each).exists()):
                     forked(input_file, name)
                 costs.append(cost_of(arguments, cold))
-            cells = [cell for seconds, memory in costs for cell in (f"{seconds:.2f}", f"{memory:.0f}")]
-            growth = [f"{large / small:.1f}x" for small, large in zip(*costs, strict=True)]
-            print_row(f"`{line.format('N')}`", noun, f"{usual:,}", *cells, *growth)
-    print("\nLoading numba, which small jobs do without, is counted, and is most of the memory that a command adds.")
+            shown = line.format("N").split(" --column")[0].split(" -o ")[0]
+            print_row(f"`{shown}`", f"{usual:,}", *(f"{seconds:.1f}" for seconds, _ in costs), f"{costs[-1][1]:.0f}")
 
 
 if __name__ == "__main__":

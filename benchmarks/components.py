@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import ddn
-from benchmarks.harness import DATA
+from benchmarks.harness import DATA, print_detail, print_header, print_row, span
 from ddn.planning.budget import Budget
 from ddn.planning.choosing import default_planner
 from ddn.planning.decomposition.tuning import plan_by_decomposition
@@ -227,7 +227,7 @@ def planned(network, arguments):
 
 
 def run_kofn(folder, arguments):
-    print("\n| k of 5 | cost ± s.e. | published | cost / published | planning, s |\n|---|---|---|---|---|")
+    ratios = {}
     for setting in json.loads((folder / "models.json").read_text()).values():
         if setting["k"] in arguments.k:
             choose, seconds = (
@@ -236,14 +236,15 @@ def run_kofn(folder, arguments):
             episodes = max(int(5000 * arguments.episodes), 2)
             costs = score_kofn(setting, choose, episodes, np.random.default_rng(arguments.seed))
             best = setting["published_cost"]["replace_on_failure" if arguments.baselines else "best"]
-            print(f"| {setting['k']} | {with_error(costs)} | {best} | {costs.mean() / best:.3f} | {seconds:.0f} |")
+            print_detail(k=setting["k"], cost=with_error(costs), published=best, planning=f"{seconds:.0f} s")
+            ratios[setting["k"]] = f"{costs.mean() / best:.3f}"
+    print_header("k of 5", *ratios)
+    print_row("cost ratio", *ratios.values())
 
 
 def run_fatigue(folder, arguments):
     rules = json.loads((folder / "published.json").read_text())
-    columns = ["never act", "heuristic"] if arguments.baselines else ["return ± s.e.", "cost / best learner's"]
-    print(f"\n| variant | n | {' | '.join(columns)} | published heuristic | best learner | planning, s |")
-    print("|---" * 7 + "|")
+    ratios, times = {}, []
     for setting in rules["results"]:
         variant = ("correlated" if setting["correlated"] else "uncorrelated") + "-campaign" * setting["campaign"]
         if variant not in arguments.variants or setting["n"] not in arguments.n:
@@ -257,11 +258,16 @@ def run_fatigue(folder, arguments):
         blocks = np.array_split(range(episodes), 1 + episodes * problem.n * len(problem.prior) // 800_000)
         scored = zip(*(problem.score(choose, len(block), random) for block in blocks), strict=True)
         returns = without_luck(*map(np.concatenate, scored))
-        cells = [with_error(returns), f"{returns.mean() / setting['best_learned']:.3f}"]
+        published = {name: setting[name] for name in ("heuristic", "best_learned")}
         if arguments.baselines:
-            cells = [f"{problem.score(inspecting(1, 0), 1, random)[0][0]:.3f}", cells[0]]
-        published = f"{setting['heuristic']:.1f} | {setting['best_learned']}"
-        print(f"| {variant} | {problem.n} | {' | '.join(cells)} | {published} | {seconds:.0f} |", flush=True)
+            published["ours_for_never_acting"] = f"{problem.score(inspecting(1, 0), 1, random)[0][0]:.3f}"
+        print_detail(variant=variant, n=problem.n, earned=with_error(returns), **published)
+        ratios.setdefault(variant, {})[problem.n] = f"{returns.mean() / setting['best_learned']:.3f}"
+        times.append(seconds)
+    print_header("IMP-MARL components", *next(iter(ratios.values())))
+    for variant, by_size in ratios.items():
+        print_row(variant, *by_size.values())
+    print(f"\nPlanning takes {span(times, '.0f')} s.")
 
 
 def run_scaling():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ddn
-from benchmarks.harness import print_header, print_row, public_data
+from benchmarks.harness import print_header, print_row, public_data, span
 
 GOALS = {"mini-hall2": [12], "cheese.95": [10], "4x3.95": [3], "hallway": [56, 57, 58, 59]}
 PUBLISHED = {  # for 1 to 4 moves: the reward, and its gap to their upper bound
@@ -84,12 +84,18 @@ def best_interval(crack, chance):
 def main():
     folder = public_data("models", "pomdp")
     ddn.solve(with_a_budget(folder, "hallway", 1), work=1)  # loads the kernels
-    print_header("model", "moves", "lower", "upper", "gap", "seconds", "published", "its gap")
+    print_header("model", "ddn's values", "published", "ddn's gaps", "published", "longest, s")
     for name, rows in PUBLISHED.items():
-        for moves, (reward, gap) in enumerate(rows, 1):
-            found = ddn.solve(with_a_budget(folder, name, moves), time=SECONDS.get(name))
-            bounds = (f"{each:.2f}" for each in (found.lower, found.upper, found.upper - found.lower))
-            print_row(name, moves, *bounds, f"{found.seconds:.1f}", f"{reward:.2f}", f"{gap:.2f}")
+        solved = [ddn.solve(with_a_budget(folder, name, k + 1), time=SECONDS.get(name)) for k in range(len(rows))]
+        values, gaps = zip(*rows, strict=True)
+        print_row(
+            name,
+            ", ".join(f"{each.lower:.2f}" for each in solved),
+            ", ".join(f"{each:.2f}" for each in values),
+            span((each.upper - each.lower for each in solved), ".2f"),
+            span(gaps, ".2f"),
+            f"{max(each.seconds for each in solved):.1f}",
+        )
     crack = ddn.load("crack")
     print_header(
         "yearly chance", "ddn's cost (EUR)", "at least", "seconds", "best fixed interval", "its cost", "saving"

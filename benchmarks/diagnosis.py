@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ddn
-from benchmarks.harness import print_header, print_row, timed
+from benchmarks.harness import print_detail, print_header, print_row, timed
 
 NETWORKS = ("alarm", "hepar2", "win95pts", "hailfinder", "insurance", "andes", "pathfinder", "water", "pigs")
 LARGE_NETWORKS = ("munin2", "munin3", "munin4")
@@ -53,19 +53,17 @@ def side_by_side(name, folder):
         # pyAgrum reads a file's numbers as single floats, and does not rescale rows that are off by their rounding.
         if not (tracker.exact and all(np.allclose(list(found[x].values()), expected[x], atol=1e-5) for x in found)):
             raise SystemExit(f"on {name}, ddn and pyAgrum disagree")
-    times = (f"{1e3 * seconds:,.2f}" for seconds in (ours, theirs))
-    return len(model.states), len(leaves), f"{planning:.2f}", *times, f"{theirs / ours:.1f}x"
+    print_detail(network=name, hidden=len(model.states), leaves=len(leaves), planning=f"{planning:.2f} s")
+    return f"{1e3 * ours:,.2f}", f"{theirs / ours:.1f}x"
 
 
 def static(names):
     if not importlib.util.find_spec("pyagrum"):
         sys.exit("Skipped: pyAgrum is not installed.")
-    print("### All marginals for one case")
-    print_header("network", "hidden", "leaves", "planning, s", "ddn, ms", "pyAgrum, ms", "ratio")
+    print_header("network", "ms", "times as fast as pyAgrum")
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             print_row(name, *side_by_side(name, Path(folder)))
-    print("\nThe marginals agree. pyAgrum's engine is `LazyPropagation`, and both engines are reused.")
 
 
 def circuit(gates, faults=4):
@@ -87,15 +85,13 @@ def circuit(gates, faults=4):
 
 
 def dynamic(steps=50):
-    print("\n### Four carried variables, and gates with no memory")
-    print_header("gates", "filter", "planning, s", "filtering, ms a step", "smoothing, ms a step")
+    print_header("4 carried variables, and gates with no memory", "filtering, ms a step", "smoothing")
     for gates in (20, 200, 2000):
         model = circuit(gates)
         log = ddn.simulate(model, "default", steps=steps).episodes[0].log
-        planning, tracker = timed(partial(ddn.Filter, model))
+        tracker = ddn.Filter(model)
         times = (timed(partial(job, log), 2)[0] for job in (tracker.run, tracker.smooth))
-        print_row(gates, tracker.method, f"{planning:.2f}", *(f"{1e3 * seconds / steps:.2f}" for seconds in times))
-    print("\nEach step gives the marginal of every variable.")
+        print_row(gates, *(f"{1e3 * seconds / steps:.2f}" for seconds in times))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Steps a second in the Gymnasium environment under random actions, beside Gymnasium's own FrozenLake."""
 
+import sys
 import time
 
 import ddn
 from benchmarks.harness import print_header, print_row
 
 BATCH = 500
+# Small; with more states; with short episodes and bans; with numbers; and with actions that nearly all need trimming.
+NETWORKS = ("tiger", "pump", "plant", "troubleshooting", "gearbox", "wind_farm")
 
 
 def rate(env, seconds=0.5):
@@ -29,11 +32,10 @@ def main():
     except ImportError:
         print("Skipped: gymnasium is not installed.")
         return
-    lake = rate(gymnasium.make("FrozenLake-v1"))
-    print_header("network", "readings, steps/s", "belief, steps/s", f"readings against FrozenLake's {lake:,.0f}")
-    for name in ddn.bundled_networks():
-        readings, belief = (rate(ddn.environment(name, observe)) for observe in ("readings", "belief"))
-        print_row(name, f"{readings:,.0f}", f"{belief:,.0f}", f"{readings / lake:.3f}x")
+    print_header("network", "readings, steps/s", "belief, steps/s")
+    print_row("Gymnasium's FrozenLake", f"{rate(gymnasium.make('FrozenLake-v1')):,.0f}", "")
+    for name in sys.argv[1:] or NETWORKS:
+        print_row(name, *(f"{rate(ddn.environment(name, observe)):,.0f}" for observe in ("readings", "belief")))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,11 @@
 
 The chain has n three-state components, each depending on itself and on its neighbour in the previous slice, each
 with a binary sensor. Times are process time, the best of several runs.
+
+A run stops if ddn's beliefs or log-likelihoods differ from a peer's. pyAgrum's time is `makeInference` alone, which
+smooths as well. hmmlearn uses its faster `scaling` implementation, and its `score` stands for filtering, though it
+returns no beliefs; at n = 10 it would need 26 GiB. There pyAgrum smooths only 100 steps, and ddn all 10,000, which
+costs it a second forward pass from checkpoints. A first call plans the filter, and interprets or loads its kernels.
 """
 
 import argparse
@@ -12,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -20,7 +24,7 @@ from pathlib import Path
 import numpy as np
 
 import ddn
-from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row, timed
+from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row, span, timed
 from ddn.inference.log import joined
 
 VALUES = ["good", "worn", "failed"]
@@ -34,7 +38,6 @@ MOVES = np.array(
         [[0.65, 0.28, 0.07], [0.03, 0.65, 0.32], [0.10, 0.05, 0.85]],
     ]
 )
-_COSTS = ("planning, s", "ms a step", "MB a step", "the process's peak, MB")
 
 
 def plant(count, coupling="chain"):
@@ -55,13 +58,12 @@ def simulated(model, steps):
     return log.rows(slice(1, None))
 
 
-def table(title, *headings):
-    print(f"\n### {title}")
-    print_header(*headings)
-
-
 def row(*cells):
     print_row(*(f"{cell:.3g}" if isinstance(cell, float) else cell for cell in cells))
+
+
+def ratio(theirs, ours):
+    return f"{theirs / ours:.1f}x" if math.isfinite(theirs) else "not run"
 
 
 def pyagrum_run(count, readings, row=-1):
@@ -129,15 +131,10 @@ def side_by_side(count, steps):
 
 def peer():
     steps = 100
-    table("The exact filter, 100 steps", "n", "first call, ms", "warm, ms a step", "pyAgrum, ms a step", "ratio")
+    print_header("filtering 100 steps: n", "first call, ms", "warm, ms a step", "against pyAgrum")
     for count in (1, 3, 6, 10):
         cold, ours, theirs = in_fresh_process(side_by_side, count, steps)
-        versus = (1e3 * theirs / steps, f"{theirs / ours:.1f}x") if math.isfinite(theirs) else ("not installed", "")
-        row(count, f"{1e3 * cold:,.0f}", 1e3 * ours / steps, *versus)
-    print(
-        "\nThe last beliefs and the log-likelihoods agree. The first call plans the filter in a fresh process, and is"
-        "\ninterpreted or loads the kernel. pyAgrum's time is `makeInference` alone, and it smooths as well."
-    )
+        row(count, f"{1e3 * cold:,.0f}", 1e3 * ours / steps, ratio(theirs, ours))
 
 
 def hmmlearn_run(count, readings):
@@ -178,19 +175,11 @@ def smoothed_side_by_side(count, steps, pyagrum_steps):
 
 
 def smoothing():
-    steps, headings = 10_000, ("ddn", "hmmlearn", "ratio", "pyAgrum", "ratio", "pyAgrum's steps", "first call, s")
-    table(f"Smoothing {steps:,} steps, microseconds a step", "n", *headings)
+    steps = 10_000
+    print_header(f"smoothing {steps:,} steps: n", "first call, s", "warm, µs a step", "against hmmlearn", "pyAgrum")
     for count, pyagrum_steps in ((1, steps), (3, steps), (6, steps), (10, 100)):
         ours, *peers, first = in_fresh_process(smoothed_side_by_side, count, steps, pyagrum_steps)
-        versus = [
-            (f"{1e6 * each:,.3f}", f"{each / ours:.1f}x") if math.isfinite(each) else ("not run", "") for each in peers
-        ]
-        row(count, f"{1e6 * ours:,.3f}", *versus[0], *versus[1], f"{pyagrum_steps:,}", first)
-    print(
-        "\nThe smoothed beliefs agree. A peer is not run if it is absent, nor hmmlearn at n = 10, where it needs"
-        "\n26 GiB. ddn always takes all the steps, which at n = 10 costs it a second forward pass from checkpoints."
-        "\nThe first call plans the filter and loads or compiles its kernels."
-    )
+        row(count, first, f"{1e6 * ours:,.2f}", *(ratio(each, ours) for each in peers))
 
 
 def gaussian_side_by_side(states, columns, steps):
@@ -226,15 +215,10 @@ def gaussian():
     if not importlib.util.find_spec("hmmlearn"):
         print("\nGaussian sensors are skipped: hmmlearn is not installed.")
         return
-    headings = ("filter", "hmmlearn", "ratio", "smooth", "hmmlearn", "ratio")
-    table("A Gaussian HMM, microseconds a step", "states", "columns", "steps", *headings)
+    print_header("Gaussian HMM: states, columns, steps", "filtering against hmmlearn", "smoothing")
     for case in ((3, 1, 100), (3, 1, 10_000), (4, 1, 200_000), (4, 3, 200_000), (10, 3, 50_000), (50, 14, 10_000)):
-        pairs = 1e6 * in_fresh_process(gaussian_side_by_side, *case).reshape(2, 2)
-        row(*case, *(cell for ours, theirs in pairs for cell in (ours, theirs, f"{theirs / ours:.1f}x")))
-    print(
-        "\nThe log-likelihoods and smoothed beliefs agree. hmmlearn uses its `scaling` implementation. Its `score`"
-        "\nstands for filtering, though it returns no beliefs."
-    )
+        pairs = in_fresh_process(gaussian_side_by_side, *case).reshape(2, 2)
+        row(", ".join(map(str, case)), *(ratio(theirs, ours) for ours, theirs in pairs))
 
 
 def write_long_logs(folder):
@@ -258,32 +242,27 @@ def write_long_logs(folder):
 
 
 def long_logs():
-    table("A million rows through `ddn filter pump`", "log", "options", "seconds", "peak, MB")
+    print_header("a million rows through `ddn filter pump`", "seconds", "peak MB")
     with tempfile.TemporaryDirectory() as folder:
         in_fresh_process(write_long_logs, Path(folder))
         for path in sorted(Path(folder).iterdir()):
+            usages = []
             for options in ([], ["--smooth"], ["--json"], ["--smooth", "--json"]):
                 command = [sys.executable, Path(__file__).parents[1] / "cli.py", "filter", "pump", path, *options]
                 _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
                 if status:
                     raise SystemExit(f"ddn filter failed on {path.stem}")
-                row(path.stem, " ".join(options), usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss * 1024 / 1e6))
+                usages.append(usage)
+            seconds = span((each.ru_utime + each.ru_stime for each in usages), ".1f")
+            row(path.stem, seconds, round(max(each.ru_maxrss for each in usages) * 1024 / 1e6))
 
 
-def scaled(count, coupling, method, steps):
+def scaled(count, coupling, steps):
     model = plant(count, coupling)
     log = simulated(model, steps)
-    planning, tracker = timed(lambda: ddn.Filter(model, method), 1)
+    tracker = ddn.Filter(model)
     seconds = timed(lambda: tracker.run(log), 3 if tracker.cells > 1e5 else 8)[0]
-    belief, peak = tracker.start().batch, round(peak_megabytes())
-    tracemalloc.start()
-    tracker.advance(belief, log.rows(slice(1)))
-    return tracker.method, planning, 1e3 * seconds / steps, tracemalloc.get_traced_memory()[1] / 1e6, peak
-
-
-def thirteen():
-    table("13 coupled components", "filter", *_COSTS)
-    row(*in_fresh_process(scaled, 13, "chain", "auto", 5))
+    return tracker.method, 1e3 * seconds / steps, round(peak_megabytes())
 
 
 def errors():
@@ -292,7 +271,7 @@ def errors():
 
 
 def compare_errors():
-    table("Errors on a chain of 10, over 100 steps", "filter", "mean", "largest", "log-likelihood a row", "ms a step")
+    print_header("approximate filter, n = 10", "mean error", "largest", "ms a step")
     model = plant(10)
     log = simulated(model, 100)
     exact = ddn.Filter(model, "exact").run(log)
@@ -301,20 +280,18 @@ def compare_errors():
         tracker = ddn.Filter(model, **setting)
         seconds, result = timed(lambda tracker=tracker: tracker.run(log), 2)
         gaps = np.array([abs(result.marginal(x.name) - exact.marginal(x.name)).sum(axis=1) / 2 for x in model.states])
-        gap = abs(result.row_log_likelihoods - exact.row_log_likelihoods).mean()
-        row(tracker.method, gaps.mean(), gaps.max(), gap, 1e3 * seconds / len(log))
-    print("\nAn error is the total variation distance of one component's belief from the exact one.")
+        row(tracker.method, gaps.mean(), gaps.max(), 1e3 * seconds / len(log))
 
 
 def scaling():
-    table("Growth with size", "coupling", "n", "filter", *_COSTS)
+    print_header("n", "filter", "ms a step", "peak MB")
+    row(13, *in_fresh_process(scaled, 13, "chain", 5))
     for coupling in ("none", "cause", "chain"):
-        for count in (100, 300, 1000):
-            row(coupling, count, *in_fresh_process(scaled, count, coupling, "auto", 20))
+        row(1000, *in_fresh_process(scaled, 1000, coupling, 20))
 
 
 def main():
-    sections = {each.__name__: each for each in (peer, smoothing, gaussian, long_logs, thirteen, errors, scaling)}
+    sections = {each.__name__: each for each in (peer, smoothing, gaussian, long_logs, errors, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
     for name in parser.parse_args().sections or sections:

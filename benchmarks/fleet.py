@@ -2,10 +2,13 @@
 
 Whole commands are timed on 10,000 simulated histories. Following the work list is then set against the exact joint
 optimum of a few units, and against a worst-first rule on a thousand.
+
+The valves have four grades and nothing hidden, so both of their values are exact; they are averaged over all starts. A
+pump's return is discounted, over 90 weeks, with the standard error of three sets of 20 runs. Its rule has the best of
+12 sets of thresholds for each limit.
 """
 
 import itertools
-import resource
 import subprocess
 import sys
 import tempfile
@@ -16,7 +19,7 @@ from unittest import mock
 import numpy as np
 
 import ddn
-from benchmarks.harness import print_header, print_row
+from benchmarks.harness import print_detail, print_header, print_row, span
 from benchmarks.valves import Joint, valve, work_list_rule
 
 UNITS = 10_000
@@ -47,18 +50,14 @@ def histories(network, units, steps):
 
 
 def seconds(line, folder):
-    """On the clock, and of the processor."""
-    before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    began = time.perf_counter()
     script = Path(__file__).resolve().parents[1] / "cli.py"
     subprocess.run([sys.executable, script, *line.split()], cwd=folder, capture_output=True, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return (
-        f"{time.perf_counter() - began:.1f} ({after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.1f})"
-    )
+    return f"{time.perf_counter() - began:.1f}"
 
 
 def print_times(folder):
-    print_header("model", "rows", "limits", "`worklist`, s (CPU)", "`forecast`, s (CPU)")
+    print_header("model", "limits", "`worklist`, s", "`forecast`, s")
     rows = {}
     for name, steps, limits, years in TIMED:
         if name not in rows:
@@ -71,7 +70,7 @@ def print_times(folder):
         ]
         if len(rows) == 1 and "--cap" not in limits:
             seconds(lines[1], folder)  # which compiles the kernels
-        print_row(name, f"{rows[name]:,}", f"`{limits}`", *(seconds(line, folder) for line in lines))
+        print_row(name, f"`{limits}`", *(seconds(line, folder) for line in lines))
 
 
 def words(limits):
@@ -83,7 +82,7 @@ def without_prices():
 
 
 def print_tiny(folder):
-    print_header("valves", "limits", "optimum's cost", "work list's excess", "from its worst start", "with no prices")
+    excesses = []
     network = valve(folder)
     for units, limits in TINY:
         joint = Joint(units, **limits)
@@ -91,8 +90,12 @@ def print_tiny(folder):
         ours = joint.values(work_list_rule(network, **limits))
         with without_prices():
             unpriced = joint.values(work_list_rule(network, **limits))
-        excesses = (ours.mean() / best.mean(), (ours / best).max(), unpriced.mean() / best.mean())
-        print_row(units, words(limits), f"{-best.mean():,.0f}", *(f"{abs(each - 1):.2%}" for each in excesses))
+        excesses.append((ours.mean() / best.mean() - 1, (ours / best).max() - 1))
+        unpriced_excess = f"{unpriced.mean() / best.mean() - 1:.2%}"
+        print_detail(valves=units, limits=words(limits), excess=f"{excesses[-1][0]:.2%}", unpriced=unpriced_excess)
+    mean, worst = np.abs(excesses).T
+    print(f"\nOn {len(TINY)} fleets of 2 to 4 valves, the work list costs {span(mean, '.2%')} more than the exact")
+    print(f"optimum, and at most {worst.max():.1%} more from its worst start.")
 
 
 def earned(pump, logs, policy, limits, seed):

@@ -45,3 +45,15 @@ def print_header(*headings):
 
 def print_row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_detail(**figures):
+    """One case of a benchmark whose page shows only a summary. It goes to standard error."""
+    words = (f"{name.replace('_', ' ')} {value}" for name, value in figures.items())
+    print("; ".join(words), file=sys.stderr, flush=True)
+
+
+def span(numbers, form):
+    """Their least and their greatest."""
+    numbers = list(numbers)
+    return " to ".join(dict.fromkeys(format(each, form) for each in (min(numbers), max(numbers))))

@@ -23,7 +23,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import ddn
-from benchmarks.harness import print_header, print_row, public_data
+from benchmarks.harness import print_detail, print_header, print_row, public_data
 from ddn.files import replacing
 
 DOMAINS = {
@@ -167,35 +167,34 @@ def scores(official, mean, error):
 
 def competition(track, domains, numbers, options):
     winner = WINNERS[track]
-    print_header(track, "instance", "ddn", winner, "best entrant", "base", "ddn's score", "winner's", "seconds")
-    earned = []
+    earned = {}
     slowest = 0.0
     for domain in domains:
         for number in numbers:
             mean, error, seconds = result_of(track, domain, number, options.policy, options)
             slowest = max(slowest, seconds)
-            cells = [""] * 5
-            if official := official_means(track, domain, number):
+            official = official_means(track, domain, number)
+            ours = f"{mean:.1f} ± {error:.1f}"
+            print_detail(domain=domain, instance=number, ddn=ours, seconds=f"{seconds:.0f}", others=official)
+            if official:
                 scored = scores(official, mean, error)
-                earned.append((scored["ddn"], scored.get(winner, 0.0)))
-                best = max(each for name, each in official.items() if name not in BASES)
-                rivals = (official.get(winner, np.nan), best, max(official[name] for name in BASES))
-                cells = [*(f"{each:.1f}" for each in rivals), *(f"{each:.2f}" for each in earned[-1])]
-            print_row(domain, number, f"{mean:.1f} ± {error:.1f}", *cells, f"{seconds:.0f}")
+                earned.setdefault(domain, []).append((scored["ddn"], scored.get(winner, 0.0)))
     if earned:
-        ours, theirs = np.mean(earned, axis=0)
+        print_header(f"{track} domain", "ddn", winner)
+        for domain, pairs in earned.items():
+            print_row(domain, *(f"{each:.2f}" for each in np.mean(pairs, axis=0)))
+        pairs = np.vstack(list(earned.values()))
+        ours, theirs = pairs.mean(axis=0)
         ratio = f", which is {ours / theirs:.2f} times as much" if theirs else ""
-        print(f"\nOver {len(earned)} instances, {winner} scores {theirs:.3f} and ddn {ours:.3f}{ratio}.")
+        print(f"\nOver {len(pairs)} instances, {winner} scores {theirs:.3f} and ddn {ours:.3f}{ratio}.")
     print(f"The slowest instance took {slowest:.0f} s of the {SECONDS_A_RUN * options.runs:.0f} s allowed.")
 
 
 def sysadmin(numbers, options):
-    print_header("SysAdmin", "ddn", "reboot the likeliest down", "gain", "seconds")
     for number in numbers:
-        mean, error, seconds = result_of("POMDP", "sysadmin", number, options.policy, options)
+        mean, error, _ = result_of("POMDP", "sysadmin", number, options.policy, options)
         rule, rule_error, _ = result_of("POMDP", "sysadmin", number, "reboot", options)
-        means = (f"{mean:.1f} ± {error:.1f}", f"{rule:.1f} ± {rule_error:.1f}")
-        print_row(number, *means, f"{mean / rule - 1:.1%}", f"{seconds:.0f}")
+        print(f"On SysAdmin {number}, ddn earns {mean:.0f} ± {error:.0f}, and the rule {rule:.0f} ± {rule_error:.0f}.")
 
 
 def main():

@@ -63,7 +63,7 @@ def logs_of(network, readings, units):
 
 
 def iterations():
-    print_header("states", "sensor", "units x rows", "hmmlearn", "ddn", "ratio", "with set-up", "largest difference")
+    print_header("states", "sensor", "units x rows", "ms", "ratio", "whole fit")
     for states, symbols, units, rows in SIZES:
         truth = random_hmm(states, symbols, np.random.default_rng(0))
         readings = np.resize(
@@ -89,12 +89,14 @@ def iterations():
         learned = ours(ITERATIONS)[1].network.compile().states[0].transition.dense
         difference = np.abs(learned - theirs(ITERATIONS)[1].transmat_).max()
         sensor = f"{symbols} values" if symbols > 0 else f"{-symbols} Gaussian"
-        times = (f"{peer * 1e3:.3g} ms", f"{own * 1e3:.3g} ms", f"{peer / own:.1f}x", f"{peer_whole / own_whole:.1f}x")
-        print_row(states, sensor, f"{units:,} x {rows:,}", *times, f"{difference:.0e}")
+        if difference > 1e-10:
+            sys.exit(f"with {states} states, ddn and hmmlearn disagree")
+        ratios = (f"{peer / own:.1f}x", f"{peer_whole / own_whole:.1f}x")
+        print_row(states, sensor, f"{units:,}x{rows:,}", f"{own * 1e3:.3g}", *ratios)
 
 
 def coverage(repeats=40):
-    print_header("network", "units x rows", "data sets", "90% intervals that cover the truth")
+    print()
     for name in ("pump", "gearbox"):
         network, covered = ddn.load(name), []
         for seed in range(repeats):
@@ -103,7 +105,7 @@ def coverage(repeats=40):
             fit = ddn.learn(network, [each.log for each in episodes], prior=0.0)
             intervals = fit.sample(300, chains=2, warmup=100, seed=seed).records()
             covered += [b["low"] <= a["start"] <= b["high"] for a, b in zip(fit.records(), intervals, strict=True)]
-        print_row(name, "100 x 40", repeats, f"{np.mean(covered):.1%} of {len(covered):,}")
+        print(f"On the {name}, {np.mean(covered):.1%} of {len(covered):,} intervals of 90% hold the truth.")
 
 
 if __name__ == "__main__":

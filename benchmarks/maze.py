@@ -10,7 +10,7 @@ from collections import defaultdict
 import numpy as np
 
 import ddn
-from benchmarks.harness import print_header, print_row, timed
+from benchmarks.harness import print_detail, span, timed
 
 SIDE, WALLS, WALKS = 100, 0.2, 3
 HEADINGS = [(-1, 0), (0, 1), (1, 0), (0, -1)]
@@ -64,7 +64,7 @@ def compare(network, tracker, baseline, moves, gap):
 
 def main():
     lines = ["".join(row) for row in np.where(np.random.default_rng(0).random((SIDE, SIDE)) < WALLS, "#", ".")]
-    print_header("moves", "rows", "walls read", "mean states", "Python sets, ms", "ddn, ms", "ratio")
+    ratios = {False: [], True: []}
     preparations = []
     for slip in (0, 0.1):
         network = ddn.maze("\n".join(lines)).with_parameters({"slip": slip})
@@ -75,13 +75,11 @@ def main():
         preparations.append((theirs, timed(lambda tracker=tracker, walk=walk: tracker.run(walk.head(1)))[0]))
         for moves, gap in CASES:
             theirs, ours, size = compare(network, tracker, baseline, moves, gap)
-            often = {1: "every step", None: "never"}.get(gap, f"one step in {gap}")
-            times = f"{theirs * 1e3:.3g}", f"{ours * 1e3:.3g}", f"{theirs / ours:.0f}x"
-            print_row("may fail" if slip else "certain", moves, often, f"{size:,.1f}", *times)
-    theirs, ours = np.mean(preparations, axis=0)
-    print(
-        f"\nPreparing, once a maze: Python sets {theirs * 1e3:.0f} ms; ddn {ours * 1e3:.0f} ms from a compiled network."
-    )
+            print_detail(slip=slip, rows=moves, read_every=gap, states=f"{size:,.1f}", ratio=f"{theirs / ours:.0f}")
+            ratios[bool(size > 500)].append(theirs / ours)
+    theirs, ours = 1e3 * np.mean(preparations, axis=0)
+    print(f"ddn is {span(ratios[False], '.0f')} times as fast where the set holds up to 500 states on average, and")
+    print(f"{span(ratios[True], '.0f')} times beyond. Preparing takes it {ours:.0f} ms, and the baseline {theirs:.0f}.")
 
 
 if __name__ == "__main__":

@@ -63,7 +63,8 @@ def print_machines(folder):
             began, line = time.perf_counter(), [Path(sys.executable).with_name("ddn"), *command.split()]
             done = subprocess.run(line, cwd=scratch, capture_output=True, text=True, check=True)
             print_row(f"`ddn {command}`", f"{time.perf_counter() - began:.0f}")
-    print("\n```text", *done.stdout.split("\n\nAlarms")[0].splitlines(), "```", sep="\n")
+    print("\n```text", done.stdout.split("\n\n")[0], "```", sep="\n")
+    print(done.stdout, file=sys.stderr)
 
 
 if __name__ == "__main__":

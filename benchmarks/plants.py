@@ -1,7 +1,10 @@
 """The default planner on ordinary plants, beside a tuned rule: python -m benchmarks.plants [--random]
 
 Both meet the same episodes, and are scored by expected utilities given the true states, so a loss that is too rare to
-be drawn still counts. The planner was developed on random plants with seeds below 12, 175, and from 1,000.
+be drawn still counts. A plant loses if it is two standard errors behind the rule. An interval holds if `advice.value`
+is within 1.96 standard errors of what a separate simulation earns, with the errors of both counted.
+
+The planner was developed on random plants with seeds below 12, 175, and from 1,000.
 """
 
 import json
@@ -15,7 +18,7 @@ import click
 import numpy as np
 
 import ddn
-from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row, timed
+from benchmarks.harness import in_fresh_process, peak_megabytes, print_detail, print_header, print_row, span, timed
 from benchmarks.plant_models import FAMILIES, Plant, random_plant, tuned_rule
 from ddn.files import replacing
 from ddn.planning.choosing import policy_for
@@ -102,25 +105,35 @@ def in_percent(share, error):
     return f"{100 * share:+.1f}% ± {100 * error:.1f}"
 
 
+def measured_in_family(name, size):
+    result = in_fresh_process(measured, FAMILIES[name](size))
+    print_detail(
+        family=name,
+        parts=size,
+        planner=result.method,
+        rule_costs=f"{-result.by_rule.mean:,.0f}",
+        saved=in_percent(*result.saving),
+        earned=f"{result.earned.mean:,.1f} ± {result.earned.standard_error:.1f}",
+        upper_bound=result.upper,
+        seconds=f"{result.first_seconds:.1f}",
+        more_for_its_value=f"{result.value_seconds:.1f}",
+    )
+    return result
+
+
 def print_families(names, sizes):
-    headings = ("family", "parts", "planner", "the rule's cost", "saved", "over the bound")
-    print_header(*headings, "first advice, s", "its value, s", "MB", "later, ms")
+    print_header("family", "least saved", "most saved", "first advice, s", "peak MB", "later, ms")
     for name in names:
-        for size in sizes:
-            result = in_fresh_process(measured, FAMILIES[name](size))
-            over = None if result.upper is None else (result.earned.mean, result.earned.standard_error)
-            print_row(
-                name,
-                size,
-                result.method,
-                f"{-result.by_rule.mean:,.0f}",
-                in_percent(*result.saving),
-                "" if over is None else in_percent(over[0] / result.upper - 1, over[1] / -result.upper),
-                f"{result.first_seconds:.1f}",
-                f"{result.value_seconds:.1f}",
-                f"{result.megabytes:.0f}",
-                f"{1000 * result.later_seconds:.0f}",
-            )
+        results = [measured_in_family(name, size) for size in sizes]
+        savings = sorted(tuple(each.saving) for each in results)
+        print_row(
+            name,
+            in_percent(*savings[0]),
+            in_percent(*savings[-1]),
+            span((each.first_seconds for each in results), ".1f"),
+            f"{max(each.megabytes for each in results):.0f}",
+            span((1000 * each.later_seconds for each in results), ".0f"),
+        )
 
 
 def of_seed(seed, folder):
@@ -142,18 +155,14 @@ def of_seed(seed, folder):
 
 def print_random(seeds, folder):
     results = [of_seed(seed, folder) for seed in seeds]
-    savings = [each.saving[0] for each in results]
-    print_header("random plants", "none refused of", "lose to the rule", "median saving", "95% intervals that hold")
+    worst = min(results, key=lambda each: each.saving[0])
+    slowest = max(results, key=lambda each: each.first_seconds)
+    print_detail(least_saving=worst.plant, slowest=slowest.plant)
+    median = np.median([each.saving[0] for each in results])
     held = sum(abs(each.surprise) < 1.96 for each in results)
-    losses = sum(each.loses for each in results)
-    print_row(f"seeds {seeds[0]} to {seeds[-1]}", len(results), losses, f"{100 * np.median(savings):+.1f}%", held)
-    print_header("the worst", "figure", "planner", "plant")
-    by_saving = min(results, key=lambda each: each.saving[0])
-    by_value = max(results, key=lambda each: abs(each.surprise))
-    by_time = max(results, key=lambda each: each.first_seconds)
-    print_row("saving", in_percent(*by_saving.saving), by_saving.method, by_saving.plant)
-    print_row("value", f"{by_value.surprise:+.1f} standard errors", by_value.method, by_value.plant)
-    print_row("first advice", f"{by_time.first_seconds:.1f} s", by_time.method, by_time.plant)
+    print(f"Of {len(results)} plants, none is refused, and {sum(each.loses for each in results)} lose to the rule.")
+    print(f"The median saving is {median:.1%}, and the least is {in_percent(*worst.saving)}.")
+    print(f"The stated 95% interval holds on {held}. The slowest first advice takes {slowest.first_seconds:.1f} s.")
 
 
 @click.command(help=__doc__)

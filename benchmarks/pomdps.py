@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks.harness import in_fresh_process, peak_megabytes, print_header, print_row, public_data
+from benchmarks.harness import in_fresh_process, peak_megabytes, print_detail, print_header, print_row, public_data
 
 SARSOP_SECONDS, DDN_SECONDS = 30, 15
 LARGEST = "RockSample_11_11.pomdpx"
@@ -70,17 +70,16 @@ def compare(name, sarsop):
         f"{trace[-1][1]:.4g} / {trace[-1][2]:.4g}",
         first_time(trace, lambda low, high: low >= lower),
         first_time(trace, lambda low, high: high - low <= upper - lower),
-        f"{'-' if their_loading is None else f'{their_loading:.2f}'} / {loading:.2f}",
-        f"{megabytes:.0f}",
     )
+    print_detail(model=name, SARSOP_loads_in=their_loading, ddn_loads_in=f"{loading:.2f}", peak_MB=f"{megabytes:.0f}")
 
 
 def compare_upper_bounds():
-    print_header("model", "published upper bound, 1 h", "ddn, 60 s", "that bound at (s)", "ddn peak (MB)")
+    print_header("model", "published upper bound, 1 h", "ddn, 60 s", "that bound at (s)")
     for name, published in PUBLISHED_UPPER.items():
-        _, trace, megabytes = in_fresh_process(with_ddn, name, UPPER_SECONDS)
+        _, trace, _ = in_fresh_process(with_ddn, name, UPPER_SECONDS)
         reached = first_time(trace, lambda _, high, published=published: high <= published)
-        print_row(name, f"{published}", f"{trace[-1][1]:.4g} / {trace[-1][2]:.4g}", reached, f"{megabytes:.0f}")
+        print_row(name, f"{published}", f"{trace[-1][1]:.4g} / {trace[-1][2]:.4g}", reached)
 
 
 def main():
@@ -92,14 +91,12 @@ def main():
         "ddn, 15 s",
         "its lower bound at (s)",
         "its gap at (s)",
-        "loading, SARSOP / ddn (s)",
-        "ddn peak (MB)",
     )
     for name in sys.argv[1:] or RECORDED:
         compare(name, sarsop)
     if not sys.argv[1:]:
-        *_, megabytes = in_fresh_process(with_ddn, LARGEST, None)
-        print(f"\n{LARGEST} with no time limit, which is the default: a peak of {megabytes:.0f} MB.")
+        loading, _, megabytes = in_fresh_process(with_ddn, LARGEST, None)
+        print(f"\n{LARGEST} loads in {loading:.1f} s, and a default solve peaks at {megabytes:.0f} MB.")
         compare_upper_bounds()
 
 

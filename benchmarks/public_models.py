@@ -7,7 +7,7 @@ import json
 import math
 
 import ddn
-from benchmarks.harness import print_header, print_row, public_data
+from benchmarks.harness import print_detail, public_data
 
 WORK, DECISIONS = 2.0, 100_000
 
@@ -22,17 +22,19 @@ def check(path, known):
     slack = 3 * run.standard_error + 2e-3 * scale  # the steps that were cut off weigh a thousandth
     earns = solution.lower - slack <= run.mean_return <= solution.upper + slack
     earned = f"{run.mean_return:.5g} ± {run.standard_error:.2g}"
-    print_row(
-        path.name,
-        f"{known[0]} / {known[1]}",
-        f"{solution.lower:.6g} / {solution.upper:.6g}",
-        earned,
-        overlaps and earns,
-    )
+    bounds = f"{solution.lower:.6g} / {solution.upper:.6g}"
+    print_detail(model=path.name, SARSOP=f"{known[0]} / {known[1]}", ddn=bounds, simulated=earned)
+    return overlaps and earns
+
+
+def main():
+    expected = json.loads(public_data("models", "expected.json").read_text())
+    bounds = {name: each["bounds"] for name, each in expected.items() if "bounds" in each}
+    others = [name for name in bounds if not check(next(public_data("models").glob(f"*/{name}")), bounds[name])]
+    print(f"Of {len(bounds)} models, {len(bounds) - len(others)} agree.")
+    if others:
+        print(f"These do not: {', '.join(others)}.")
 
 
 if __name__ == "__main__":
-    print_header("model", "SARSOP, 3 s", "ddn", "simulated", "agrees")
-    for name, entry in json.loads(public_data("models", "expected.json").read_text()).items():
-        if "bounds" in entry:
-            check(next(public_data("models").glob(f"*/{name}")), entry["bounds"])
+    main()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import ddn
-from benchmarks.harness import timed
+from benchmarks.harness import print_header, print_row, timed
 
 ROWS = 1_000_000
 
@@ -49,15 +49,14 @@ def main():
         ".xlsx": (pd.DataFrame.to_excel, pd.read_excel, {}),
     }
     model = machine()
-    print("| log | format | rows | pandas, s | ddn, s | ratio | ddn with its checks of order, s |\n" + "|---" * 7 + "|")
+    print_header("log", "rows", "seconds", "times pandas'")
     with tempfile.TemporaryDirectory() as folder:
         for name, suffix, frame, settings in cases():
             (write, read, options), path = formats[suffix], Path(folder) / f"log{suffix}"
             write(frame, path, index=False, **options)
             theirs = seconds(read, path, **options)
-            ours, checked = (seconds(ddn.read_logs, model, path, check_order=c, **settings) for c in (False, True))
-            figures = f"{theirs:.2f} | {ours:.2f} | {ours / theirs:.1f} | {checked:.2f}"
-            print(f"| {name} | {suffix} | {len(frame):,} | {figures} |", flush=True)
+            ours = seconds(ddn.read_logs, model, path, **settings)
+            print_row(f"{name} ({suffix})", f"{len(frame):,}", f"{ours:.2f}", f"{ours / theirs:.1f}x")
 
 
 if __name__ == "__main__":

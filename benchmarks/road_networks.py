@@ -7,6 +7,9 @@ policy sees each segment's reading and age, and nothing else.
 The delay to traffic is not a table, so the network approximates it. Each job's delay is measured alone, by the
 simulator's traffic assignment, and a step's delays are taken to add up. As in the simulator, they all last as long as
 the step's longest job.
+
+Planning is `solve(work=60)`, and its time includes measuring the delays. The learner's return is the best of ten seeds,
+from that repository's README.
 """
 
 import argparse

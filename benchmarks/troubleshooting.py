@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import ddn
-from benchmarks.harness import print_header, print_row, timed
+from benchmarks.harness import print_detail, span, timed
 
 SYMPTOM = {"Problem1": "No_Output"}
 REPAIRS = {
@@ -155,18 +155,19 @@ def costs_of_both(cases, strategy):
 def main():
     network = win95pts()
     cases = Cases(network)
-    print("### win95pts, with 12 repairs and 4 tests")
-    print_header("seed", "first advice, s", "ddn expects", "ddn", "greedy", "saved")
+    savings, errors, times = [], [], []
     for seed in SEEDS:
         seconds, strategy = timed(lambda seed=seed: ddn.strategy(problem(network, seed)))
         ours, theirs = costs_of_both(cases, strategy)
-        saved = theirs - ours
+        saved = (theirs - ours) / theirs.mean()
         expected = f"{strategy.expected_cost:.1f} ± {strategy.advice.standard_error:.1f}"
-        share = f"{saved.mean() / theirs.mean():.1%} ± {saved.std() / len(saved) ** 0.5 / theirs.mean():.2%}"
-        print_row(seed, f"{seconds:.1f}", expected, f"{ours.mean():.2f}", f"{theirs.mean():.2f}", share)
-    print(
-        f"\nMean costs over {len(cases.all):,} cases, ± a standard error. The time is from the costs to the strategy."
-    )
+        print_detail(seed=seed, ddn_expects=expected, ddn=f"{ours.mean():.2f}", greedy=f"{theirs.mean():.2f}")
+        savings.append(saved.mean())
+        errors.append(saved.std() / len(saved) ** 0.5)
+        times.append(seconds)
+    print(f"On {len(savings)} sets of costs, ddn saves {span(savings, '.1%')} of the greedy method's mean cost, over")
+    print(f"{len(cases.all):,} cases, with standard errors of at most {max(errors):.2%}.")
+    print(f"Its first advice takes {span(times, '.1f')} s.")
 
 
 if __name__ == "__main__":
