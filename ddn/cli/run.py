@@ -40,17 +40,20 @@ _ONLY_LIVE = ("journal", "history", "order", "check_order", "register")
 @click.option("--history", metavar="LOG", help="With --live, begin a new journal with this log's rows.")
 @inputs.log_options
 @inputs.json_option
-@inputs.takes_policy
-def run(network: inputs.Network, policy: Any, live: bool, as_json: bool, **options: Any) -> None:
+def run(network: inputs.Network, live: bool, as_json: bool, **options: Any) -> None:
     """Simulate MODEL under a policy. One episode is shown step by step; more are summed up.
 
     With --live nothing is simulated: give each step's decisions and readings, and get the belief and the advice.
     """
     _refuse_strays(live)
+    history = inputs.one_log(network, options["history"], None)
+    network = network.for_unit(history)
+    with progress("planning"):
+        policy = inputs.chosen_policy(network, options["policy"], options["horizon"], options["time"])
     if live:
         from ddn.cli.live import run_live
 
-        run_live(network, options["journal"], policy, inputs.one_log(network, options["history"], None), as_json)
+        run_live(network, options["journal"], policy, history, as_json)
     else:
         _simulate(network, policy, as_json, **{name: options[name] for name in _ONLY_SIMULATED})
 
