@@ -43,7 +43,8 @@ def names_wrong_arguments(function: Callable[P, R]) -> Callable[P, R]:
             raise
         except (TypeError, AttributeError, ValueError, LookupError) as error:
             if fault := _fault(function, args, kwargs):
-                raise ArgumentError(f"{function.__qualname__.removesuffix('.__init__')}: {fault}") from error
+                name = type(args[0]).__name__ if function.__name__ == "__init__" else function.__qualname__
+                raise ArgumentError(f"{name}: {fault}") from error
             raise
 
     return call

@@ -11,6 +11,10 @@ from ddn.records import Records
 
 LOG = ddn.bundled_networks()["pump"].with_name("pump_log.csv")
 FUNCTIONS = {name: member for name in ddn.__all__ if inspect.isfunction(member := getattr(ddn, name))}
+CLASSES = ["Agent", "DynamicDecisionNetwork", "Filter", "SetFilter"]
+CLASSES += ["HorizonPlanner", "SearchPlanner", "TreeSearchPlanner"]
+CALLABLES = FUNCTIONS | {name: getattr(ddn, name) for name in CLASSES}
+CALLABLES |= {f"bandits.{name}": getattr(ddn.bandits, name) for name in ddn.bandits.__all__ if name != "PyMCSampler"}
 TAKE_A_NETWORK = [
     name
     for name in ddn.__all__
@@ -131,6 +135,12 @@ def good_arguments():
         "path": "out.csv",
         "solution": ddn.solve(network),
         "source": [{"then": {"action": "continue"}}],
+        "horizon": 1,
+        "arms": 2,
+        "bandit": ddn.bandits.Bandit([0.2, 0.5]),
+        "bandits.compare": {"runs": 2, "pulls": 3},
+        "bandits.gittins_index": {"alpha": 1, "beta": 1},
+        "bandits.gittins_indices": {"transitions": [[1.0]], "rewards": [1.0]},
         "evaluate_policy": {"policy": "continue"},
         "save": {"path": "out.yaml"},
         "save_policy": {"path": "out.npz"},
@@ -144,10 +154,10 @@ class Wrong:
     pass
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", CALLABLES)
 def test_no_argument_of_the_wrong_kind_gets_another_error(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    function, good = FUNCTIONS[name], good_arguments()
+    function, good = CALLABLES[name], good_arguments()
     parameters = [each for each in inspect.signature(function).parameters.values() if each.kind is not each.VAR_KEYWORD]
     required = {each.name: good.get(each.name, Wrong()) for each in parameters if each.default is each.empty}
     given = required | good.get(name, {}) | QUESTIONS.get(name, [{}])[0]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats
 from ddn.checks import check_whole_number
 from ddn.errors import DDNError, EvidenceError, ModelError, TooLargeError
@@ -69,6 +70,7 @@ class Bandit:
         and with true means it defaults to their average and spread, widened to at least `sd`.
     """
 
+    @names_wrong_arguments
     def __init__(
         self, arms: int | Iterable[Any], *, sd: float | None = None, prior: tuple[float, float] | None = None
     ) -> None:

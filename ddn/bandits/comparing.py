@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats, Ints, standard_error
 from ddn.bandits import rules
 from ddn.bandits.bandit import Bandit, check_count
@@ -85,6 +86,7 @@ class Regrets(Records):
         return posteriors_after(self.bandit, outcome.first_pulls, outcome.first_totals)
 
 
+@names_wrong_arguments
 def compare(
     bandit: Bandit,
     strategies: Iterable[str] | Mapping[str, str | Sampler] | None = None,

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats
 from ddn.bandits.bandit import checked_number
 from ddn.errors import TooLargeError
@@ -27,6 +28,7 @@ MOST_TABLE_PULLS = 5000  # such a table fills 200 MB
 MOST_STATES = 2000  # elimination takes their cube
 
 
+@names_wrong_arguments
 def gittins_index(alpha: float, beta: float, discount: float) -> float:
     """The index of a Bernoulli arm whose chance is Beta(alpha, beta): at most 1e-6 below the true one."""
     alpha, beta = (checked_number("a Beta parameter", each, 1e-3, 1e15) for each in (alpha, beta))
@@ -110,6 +112,7 @@ def _sweep(table: Floats, alpha: float, beta: float, discount: float, depth: int
 _improve = Kernel(_sweep, [_back_up])
 
 
+@names_wrong_arguments
 def gittins_indices(
     transitions: Any, rewards: Any, discount: float, *, states: Iterable[object] | None = None
 ) -> dict[str, float]:

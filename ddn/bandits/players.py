@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats, Ints
 from ddn.bandits.bandit import DECISION, LARGEST, REWARD, Bandit, arm_names, check_count, checked_number, checked_pair
 from ddn.bandits.gittins import MOST_TABLE_PULLS
@@ -36,6 +37,7 @@ def posteriors_after(bandit: Bandit, pulls: Floats, totals: Floats) -> dict[str,
 class Player:
     """Follows a strategy, named as `thompson` or with its setting as `epsilon_greedy:0.05`."""
 
+    @names_wrong_arguments
     def __init__(self, bandit: Bandit, strategy: str = "thompson", *, seed: int = 0) -> None:
         self._run = Runs(rule_for(bandit, strategy), len(bandit.arms), 1, seeded(seed))
         self.bandit = bandit
@@ -62,6 +64,7 @@ class Player:
 class SamplingPlayer:
     """Thompson sampling from any posterior. Rewards are any numbers within `bounds`."""
 
+    @names_wrong_arguments
     def __init__(
         self,
         arms: int | Iterable[object],
@@ -101,6 +104,7 @@ class BanditPolicy:
 
     uses_beliefs = False
 
+    @names_wrong_arguments
     def __init__(self, bandit: Bandit, strategy: str = "thompson") -> None:
         self.bandit = bandit
         self.method = strategy

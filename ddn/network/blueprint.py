@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from ddn.arguments import names_wrong_arguments
 from ddn.errors import ModelError, unknown
 from ddn.model.factored import Model
 from ddn.network.addresses import find_parameter
@@ -72,6 +73,7 @@ class Blueprint:
     currency: str = _setting("currency")
     criterion: str | None = _setting("criterion")
 
+    @names_wrong_arguments
     def __init__(
         self,
         name: str = "",

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ddn.arguments import names_wrong_arguments
+from ddn.checks import check_seconds
 from ddn.errors import DDNError, located
 from ddn.inference.belief import Belief
 from ddn.inference.filter import Action, Filter, FilteredLog, Readings
@@ -40,6 +41,7 @@ class Agent:
         time: float | None = None,
         seed: int | None = None,
     ) -> None:
+        check_seconds(time)
         self.model = model_of(network)
         self.filter = Filter(self.model, "quick")
         self.belief: Belief = self.filter.start()

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats, Ints
 from ddn.checks import check_seconds
 from ddn.errors import DDNError
@@ -58,6 +59,7 @@ class HorizonPlanner(Planner):
     takes_stages = True
     holds_caps = True
 
+    @names_wrong_arguments
     def __init__(self, network: Compilable, horizon: int) -> None:
         if not isinstance(horizon, int | np.integer) or horizon < 1:
             raise DDNError(f"the horizon is a whole number of decisions from 1, not {horizon!r}")
@@ -154,6 +156,7 @@ class SearchPlanner(VectorPlanner):
     learns = True
     batched = False
 
+    @names_wrong_arguments
     def __init__(self, network: Compilable, time: float | None = None, later_work: float = LATER_SEARCH_WORK) -> None:
         """`later_work` is for each search after the first two."""
         check_seconds(time)

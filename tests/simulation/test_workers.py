@@ -31,7 +31,7 @@ def address():
         yield cluster.scheduler_address
 
 
-@pytest.fixture(params=["workers", "scheduler"])
+@pytest.fixture(params=["workers", pytest.param("scheduler", marks=pytest.mark.slow)])
 def elsewhere(request):
     return {"workers": 2} if request.param == "workers" else {"scheduler": request.getfixturevalue("address")}
 
@@ -102,6 +102,13 @@ def test_the_command_passes_its_options_on(elsewhere):
 def test_bad_numbers_of_workers_are_refused(options):
     with pytest.raises(DDNError, match="workers is a number"):
         simulate(load("tiger"), "random", **options)
+
+
+def test_a_cluster_in_this_process_gives_the_same_episodes():
+    options = {"policy": lambda belief: "listen", "episodes": 3, "steps": 3, "keep": 3}
+    with local_cluster(n_workers=1, processes=False, worker_dashboard_address="127.0.0.1:0") as cluster:
+        there = simulate(load("tiger"), **options, scheduler=cluster.scheduler_address)
+    assert (there.episodes[2].log.readings == simulate(load("tiger"), **options).episodes[2].log.readings).all()
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats, Ints, distinct_rows, grouped
 from ddn.checks import check_seconds
 from ddn.errors import DDNError, TooLargeError, unknown
@@ -59,6 +60,7 @@ class TreeSearchPlanner(Planner):
     kind = "search"
     batched = False
 
+    @names_wrong_arguments
     def __init__(
         self,
         network: Compilable,
