@@ -162,12 +162,12 @@ def _patterns(points: Floats, posteriors: Floats, most: int) -> tuple[tuple[str,
     members = np.zeros(len(points), np.intp)
     belongs = np.ones((1, len(points)))
 
-    def losses(sums: Floats) -> Floats:
-        """(points, bins): what is lost by taking a bin's posterior for a point's."""
+    def fits(sums: Floats) -> Floats:
+        """(points, bins): the expected log of a bin's posterior, under a point's."""
         centres = np.maximum(sums, _LEAST_CHANCE)
-        return np.asarray(-(posteriors @ np.log(centres / centres.sum(axis=1, keepdims=True)).T) - entropies[:, None])
+        return np.asarray(posteriors @ np.log(centres / centres.sum(axis=1, keepdims=True)).T)
 
-    lost = losses(sums)[:, 0]
+    lost = -fits(sums)[:, 0] - entropies  # by taking the bin's posterior for the point's
     allowed = (1 - _SHARE_KEPT) * lost.sum() + 1e-9 * len(points)
     for _ in range(most - 1):
         if lost.sum() <= allowed:
@@ -181,9 +181,9 @@ def _patterns(points: Floats, posteriors: Floats, most: int) -> tuple[tuple[str,
         for _ in range(_ROUNDS if posteriors.size <= _SAMPLE_CELLS else 1):
             belongs = (np.flatnonzero(np.bincount(members))[:, None] == members).astype(float)
             sums = belongs @ posteriors
-            by_bin = losses(sums)
-            members = by_bin.argmin(axis=1)
-        lost = by_bin.min(axis=1)
+            by_bin = fits(sums)
+            members = by_bin.argmax(axis=1)
+        lost = -by_bin[np.arange(len(points)), members] - entropies
     order = np.argsort(sums @ np.arange(posteriors.shape[1]) / sums.sum(axis=1), kind="stable")
     centres = belongs @ points / belongs.sum(axis=1, keepdims=True)
     return _pattern_names(centres[order]), (sums[order] / sums.sum(axis=0)).T

@@ -100,10 +100,8 @@ class Agent:
     def follow(self, log: Log) -> FilteredLog:
         """Take every step of a log. If the last is under way, it is left out of the result."""
         if model_of(self.model, log) is not self.model:
-            raise DDNError(
-                f"this unit has its own attributes ({in_words(log.attributes)}); make its agent from `log.own_model`, "
-                "or on the command line give them with --set"
-            )
+            own = in_words(log.attributes)
+            raise DDNError(f"this unit has its own attributes ({own}); make its agent from `log.own_model`")
         check_own(self.model, log)
         filtered = self.filter.run(log.head(len(log) - 1) if log.open_stage else log, self.belief)
         belief = filtered.belief

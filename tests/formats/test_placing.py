@@ -428,6 +428,8 @@ def test_a_table_is_settled_with_no_model(tmp_path):
     assert (table.unit_column, table.time_columns) == ("bus", ("date",))
 
 
-def test_a_log_with_no_dates_does_not_import_pandas():
-    program = "import sys, ddn.cli; ddn.cli.main('filter pump pump_log.csv'.split(), standalone_mode=False)"
+def test_a_short_log_is_read_without_importing_pandas(tmp_path):
+    (tmp_path / "log.csv").write_text("date,drip\n30 Jan 2027,dry\n31 Jan 2027,wet\n")
+    words = ["filter", "pump", str(tmp_path / "log.csv")]
+    program = f"import sys, ddn.cli; ddn.cli.main({words}, standalone_mode=False)"
     subprocess.run([sys.executable, "-c", f"{program}; assert 'pandas' not in sys.modules"], check=True)

@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import ddn
-from ddn.inference.tables import forward_backward, joint
+from ddn.inference.tables import dense, forward_backward
 from ddn.model.distributions.gaussian.log_density import log_densities
 from tests.inference.cases import always_in_parts, always_on_a_junction_tree
 
@@ -140,13 +140,13 @@ def test_long_logs_equal_a_plain_forward_backward(states, gap, least):
     for row in range(90):
         forward[row] = densities[row] + (special.logsumexp(forward[row - 1] + logs.T, axis=1) if row else logs[0])
         backward[-1 - row] = special.logsumexp(logs + densities[-row] + backward[-row], axis=1) if row else 0
-    passes, dense_pass = [], joint.dense_pass
+    passes, dense_pass = [], dense.dense_pass
 
     def noted(*arguments):
         passes.append(dense_pass(*arguments))
         return passes[-1]
 
-    with mock.patch.object(joint, "dense_pass", noted), mock.patch.object(forward_backward, "dense_pass", noted):
+    with mock.patch.object(dense, "dense_pass", noted), mock.patch.object(forward_backward, "dense_pass", noted):
         filtered, smoothed = ddn.Filter(network).run(log), ddn.Filter(network).smooth(log)
     assert [each is not None for each in passes] == [bool(least or gap < 1)] * 2
     assert filtered.marginal("x") == pytest.approx(special.softmax(forward, axis=1), abs=1e-10)

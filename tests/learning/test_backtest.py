@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -168,6 +169,13 @@ def test_the_command_holds_out_from_a_date(load, tmp_path):
     assert (answer["steps"], answer["ahead"]) == (4, 2)
     assert [answer["by_failure"][0][key] for key in ("steps", "observed")] == [3, 1]
     assert "estimated by the model" in run(tmp_path, "--from", "2027-03-07").stdout
+
+
+@pytest.mark.parametrize(("weeks", "start"), [(range(10), 6), (range(4, 24, 2), 15)])
+def test_evenly_numbered_rows_need_no_step_length(load, weeks, start):
+    network = load(MODEL.replace("step_length: 1 day", ""))
+    log = ddn.read_log(network, pd.DataFrame({"week": weeks, "pump": "up"}))
+    assert ddn.backtest(network, log, start, failure="pump=down", fit=False).steps == 4
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Dates, times of day and durations in their common spellings, as seconds. A text that is none is NaN.
 
-pandas does the calendar's work, and is imported only once a text looks like a date. This module brings spellings to
-forms that pandas knows, and never lets it guess whether the day or the month comes first.
+This module brings spellings to forms that `strptime` knows, and never guesses whether the day or the month comes first.
 """
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
 
 import numpy as np
 
@@ -68,7 +70,8 @@ def dates_in(texts: Sequence[str], date_order: str | None = None, *, in_utc: boo
     orders = [date_order] if date_order else list(DATE_ORDERS)
     shapes = set("\n".join(texts).translate(NINES).split("\n"))
     if all(map(_ISO_SHAPE.fullmatch, shapes)):  # the quick way, for a long column
-        return {orders[0]: _parsed(texts, ["ISO8601"])}
+        with suppress(ValueError):
+            return {orders[0]: (np.array(texts, "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")}
     # Few write a two-digit year first, and those who do use dashes.
     if not date_order and not any(shape.startswith("99-99-99") and shape[8:9] != "9" for shape in shapes):
         orders.pop()
@@ -115,17 +118,21 @@ def _respelled(text: str) -> str:
     return " ".join(words) if all(word[-1].isdigit() or word == "w" for word in words) else ""
 
 
-def _parsed(texts: Sequence[str], formats: Sequence[str]) -> Floats:
+def _parsed(texts: Sequence[str], formats: Sequence[str]) -> list[float]:
     """Each text by the first format that fits it."""
-    seconds = np.full(len(texts), np.nan)
-    if not any(texts):
-        return seconds
-    import pandas as pd
+    shapes = encoded(text.translate(NINES) for text in texts)
+    # A format that fails costs as much as one that fits, so most are ruled out by the count of digits.
+    fitting = [[form for form in formats if _shape_of(form).fullmatch(shape)] for shape in shapes.texts]
+    return [_seconds(text, fitting[code]) for text, code in zip(texts, shapes.codes.tolist(), strict=True)]
 
-    cells = np.array(texts, object)
+
+@cache
+def _shape_of(form: str) -> re.Pattern[str]:
+    return re.compile(re.sub("%.", "99?", re.sub("%[YG]", "9999", form)))
+
+
+def _seconds(text: str, formats: Sequence[str]) -> float:
     for form in formats:
-        unread = np.flatnonzero(np.isnan(seconds) & (cells != ""))
-        if len(unread):
-            dates = pd.to_datetime(cells[unread], format=form, errors="coerce", cache=False).to_numpy()
-            seconds[unread] = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return seconds
+        with suppress(ValueError):
+            return (datetime.strptime(text, form) - datetime(1970, 1, 1)).total_seconds()
+    return np.nan

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import filelock
 
-from ddn.errors import DDNError
+from ddn.errors import DDNError, located
 from ddn.files import PathLike, identity, read_bytes, replacing, writing
 from ddn.formats.logs.columns import JOURNAL_LABELS
 from ddn.formats.logs.reading import read_log
 from ddn.formats.logs.sheet import as_cell, csv_lines
 from ddn.formats.outputs import JOURNAL
 from ddn.inference.log import START, Log
+from ddn.model.attributes import AttributeValues, as_text, in_words
 from ddn.model.factored import Model
 from ddn.model.variables import STEP
 
@@ -35,6 +36,8 @@ class Journal:
         self.notes = list[str]()
         self._file = self.path.resolve()
         self._names = [name for each in (*model.decisions, *model.readables) for name in model.columns_of(each)]
+        self._attributes = {name: as_text(value) for name, value in model.attribute_values.items()}
+        self._names += self._attributes
         self._stamp = f"{' '.join(model.name.split())} {model.fingerprint[:_DIGEST_LENGTH]}"
         if self._file.suffix.lower() == ".gz" or (self._file.exists() and not self._file.is_file()):
             raise DDNError(f"cannot write {path}: a journal is a plain CSV file")
@@ -64,7 +67,7 @@ class Journal:
         now = datetime.now().astimezone().isoformat(timespec="seconds")
         rows = []
         for row, number in enumerate([*[START] * log.has_start, *range(step + 1, step + 1 + log.steps)]):
-            cells = log.action(row) | log.read(row)
+            cells = log.action(row) | log.read(row) | self._attributes
             rows.append([str(number), *(cells.get(name, "") for name in self._names), now, self._stamp])
         with writing(self.path):
             # An editor saves by replacing the file, so it may no longer hold what the belief rests on.
@@ -109,6 +112,11 @@ class Journal:
             raise DDNError(f"{self.path} is the journal of the model {owner!r}, not {self.model.name!r}; {cure}")
         if [first] != _rows(header):
             raise DDNError(f"{self.path} has columns for other variables; {cure}, and give this one as the history")
+        if (kept := attributes_in(self.model, self.path)) and kept != self.model.attribute_values:
+            raise DDNError(
+                f"{self.path} is the journal of a unit with {in_words(kept)}, "
+                f"not {in_words(self.model.attribute_values)}; {cure}"
+            )
         if stamp != as_cell(self._stamp):
             self.notes.append("The model has changed since the last row; the belief is worked out with today's model.")
 
@@ -146,6 +154,14 @@ class Journal:
                 raise
             finally:
                 self._last_seen = identity(self._file)
+
+
+def attributes_in(model: Model, path: PathLike) -> AttributeValues:
+    """Those of the unit whose journal this is; none if it has no rows yet."""
+    whole = read_bytes(path).rpartition(b"\n")[0] if model.attributes and Path(path).is_file() else b""
+    cells = dict(zip(*rows[:2], strict=False)) if len(rows := _rows(whole)) > 1 else {}
+    with located(str(path)):
+        return {name: each.checked(cells[name]) for name, each in model.attributes.items() if name in cells}
 
 
 def _as_csv(rows: Iterable[Sequence[str]]) -> bytes:

@@ -26,6 +26,7 @@ class Clock(NamedTuple):
     date_order: str | None
     is_shared: bool  # as a calendar is, and unlike each unit's own count of steps or cycles
     is_ambiguous: bool  # between day-first and month-first
+    spacing: float  # between rows, if that is always the same; else 0
 
 
 class Span(NamedTuple):
@@ -72,7 +73,10 @@ def spans_in(placing: Placing, lengths: Sequence[int]) -> Sequence[Span | None]:
     if time is None:
         return [None] * len(lengths)
     length = placing.length if time is placing.time else None
-    clock = Clock(time.kind, length, placing.settings.date_order, is_shared or time.kind == DATES, len(time.ways) > 1)
+    moves = time.moves(histories)
+    spacing = float(moves[0]) if len(moves) and len(time.ways) == 1 and (moves == moves[0]).all() else 0.0
+    is_shared = is_shared or time.kind == DATES
+    clock = Clock(time.kind, length, placing.settings.date_order, is_shared, len(time.ways) > 1, spacing)
     lasts = histories.lasts
     ends = (histories.least(time.times)[lasts].tolist(), time.times[lasts].tolist(), time.column.cells(lasts))
     return [Span(clock, *unit) for unit in zip(*ends, lengths, strict=True)]
@@ -134,9 +138,12 @@ def steps_before(log: Log, start: AsOf) -> int:
         if not text.isdecimal():
             raise DDNError(f"the log has no times, so start from a step's number, not {text[:80]!r}")
         return min(max(int(text) - 1, 0), log.steps)
-    if span.clock.length is None or np.isnan(span.last):
-        raise DDNError(f"to find {text[:80]} in the log, give each row its time, and the --step-length (step_length)")
-    later = int(span.clock.length.whole_steps(_time_in(text, span.clock, "--from (start)"), np.array(span.last))) + 1
+    if np.isnan(span.last):
+        raise DDNError(f"{log.where(len(log) - 1)}: to find {text[:80]} in the log, give this row its time")
+    if span.clock.length is None and span.clock.spacing <= 0:
+        raise DDNError(f"to find {text[:80]} in the log, give the --step-length (step_length)")
+    length = span.clock.length or StepLength(span.clock.spacing, "")
+    later = int(length.whole_steps(_time_in(text, span.clock, "--from (start)"), np.array(span.last))) + 1
     return min(max(span.rows - log.has_start - later, 0), log.steps)
 
 

@@ -3,7 +3,7 @@
 Those solvers know a model as ddn exports it (see plain_model), so a clock may come before its states.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,11 +66,13 @@ class ListedPolicy(VectorPolicy):
 
     kind = "listed"
 
-    def __init__(self, model: Model, space: BeliefSpace, vectors: Sequence[Vectors], method: str) -> None:
-        super().__init__(model, space, vectors, method)
-        self._owners = np.full((1 + max(each.layer for each in vectors), model.state_space.size), -1)
-        for number, each in enumerate(vectors):
-            self._owners[each.layer, each.states] = number
+    @cached_property
+    def _owners(self) -> Ints:
+        """By layer and state, which of the `vectors` holds it."""
+        owners = np.full((1 + max(each.layer for each in self.vectors), self.model.state_space.size), -1)
+        for number, each in enumerate(self.vectors):
+            owners[each.layer, each.states] = number
+        return owners
 
     def action_values(self, states: Ints, beliefs: Floats, step: int) -> Floats:
         """The best vector that begins with each action; -inf if none does."""
