@@ -114,7 +114,7 @@ def backtest(
             raise DDNError(f"no row comes before {start}, so there is nothing to fit to; start later")
         fitted = learn(network, earlier, seed=seed, progress=lambda share: progress(share / 2), **fitting)
         tracker = Filter(fitted)
-    ledger = Ledger(seed)
+    ledger = Ledger(seed, len(held))
     replays: list[Replay] = []
     for past, units in alike(held, tracker.cells * len(failures) * (ahead + 2)):
         trackers = [tracker.for_unit(log) for log in units]

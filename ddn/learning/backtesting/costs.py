@@ -1,5 +1,7 @@
 """What the logged practice cost. A utility of hidden states is averaged over histories drawn given the whole log."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +16,8 @@ from ddn.model.factored import Model
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, STEP, next_name
 
-_DRAWS = 40
+# Of histories. A fleet's errors average out, so its units need fewer each.
+_FEWEST_DRAWS, _MOST_DRAWS, _DRAWS_IN_ALL = 4, 40, 1000
 _OF_ENDINGS = f"({ENDING})"
 
 
@@ -29,9 +32,11 @@ class Cost:
 
 
 class Ledger:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, units: int) -> None:
         self._random = np.random.default_rng(seed)
-        self._totals: dict[str, Floats] = {}  # by utility, one for each draw
+        self._draws = min(max(_DRAWS_IN_ALL // units, _FEWEST_DRAWS), _MOST_DRAWS)
+        self._totals: dict[str, float] = defaultdict(float)  # by utility
+        self._variances: dict[str, float] = defaultdict(float)
         self._unseen: set[str] = set()
 
     def add(self, tracker: Filter, log: Log, past: int) -> None:
@@ -45,20 +50,24 @@ class Ledger:
         for name, table in tables:
             is_hidden[name] |= not unseen.isdisjoint(model.inputs(table.axes))
         self._unseen.update(name for name in is_hidden if is_hidden[name])
-        histories = [smoother.draw(self._random) for _ in range(_DRAWS if any(is_hidden.values()) else 1)]
+        histories = [smoother.draw(self._random) for _ in range(self._draws if any(is_hidden.values()) else 1)]
         case = _case(model, log.from_start(), past, np.array(histories))
+        by_name: dict[str, Floats] = defaultdict(lambda: np.zeros(len(histories)))
         for name, table in tables:
             is_known = all((case[axis] != BLANK).all() for axis in model.inputs(table.axes))
             paid = table.lookup(model.with_counts(case, table)) if is_known else np.nan
-            by_draw = np.broadcast_to(paid, (len(histories), log.steps - past)).sum(axis=1)
-            self._totals[name] = self._totals.get(name, np.zeros(_DRAWS)) - by_draw
+            by_name[name] -= np.broadcast_to(paid, (len(histories), log.steps - past)).sum(axis=1)
+        for name, by_draw in by_name.items():
+            self._totals[name] += float(by_draw.mean())
+            if len(by_draw) > 1:
+                self._variances[name] += float((by_draw - by_draw[0]).var(ddof=1)) / len(by_draw)
 
     def costs(self) -> Sequence[Cost]:
         return [
             Cost(name, None, 0.0, False)
-            if np.isnan(totals).any()
-            else Cost(name, float(totals.mean()), _standard_error(totals), name not in self._unseen)
-            for name, totals in self._totals.items()
+            if math.isnan(total)
+            else Cost(name, total, math.sqrt(self._variances[name]), name not in self._unseen)
+            for name, total in self._totals.items()
         ]
 
 
@@ -72,10 +81,6 @@ def _unseen_axes(smoothed: FilteredLog, past: int) -> set[str]:
         by_axis = {state.name: is_certain[past:-1], next_name(state.name): is_certain[past + 1 :]}
         unseen.update(axis for axis, each in by_axis.items() if not each.all())
     return unseen | {ENDING} if model.ending and log.readings[-1, -1] == BLANK else unseen
-
-
-def _standard_error(totals: Floats) -> float:
-    return float((totals - totals[0]).std(ddof=1) / np.sqrt(len(totals)))
 
 
 def _worth_of_endings(model: Model) -> Table:
