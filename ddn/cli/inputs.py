@@ -250,10 +250,14 @@ def _all_logs(network: Blueprint, name: str) -> list[ddn.Log]:
         logs = ddn.read_logs(network, bundled if is_bundled else name, progress=show, **reading_settings())
     for warning in caught:
         click.echo(printable(f"Warning: {warning.message}"), err=True)
-    changed = (text.partition("=")[0].strip() for text in click.get_current_context().params.get("set", ()))
-    if twice := logs[0].attributes.keys() & changed:
+    if twice := logs[0].attributes.keys() & names_set():
         raise DDNError(f"--set cannot change {min(twice)}, since each unit has its own; change it in the records")
     return logs
+
+
+def names_set() -> set[str]:
+    """Those that --set gives a value."""
+    return {text.partition("=")[0].strip() for text in click.get_current_context().params.get("set", ())}
 
 
 def _of_unit(logs: list[ddn.Log], name: str, unit: str | None) -> list[ddn.Log]:

@@ -13,6 +13,7 @@ from ddn.cli.decide import MOST_IN_TABLE
 from ddn.cli.output import attributes, print_json, progress
 from ddn.cli.prompts import converse
 from ddn.errors import DDNError
+from ddn.formats.logs.journal import attributes_in
 
 MOST_LINE_BYTES = 2**24  # ample for the readings of the largest model, and a bound on memory
 
@@ -20,14 +21,23 @@ MOST_LINE_BYTES = 2**24  # ample for the readings of the largest model, and a bo
 def run_live(
     network: inputs.Network, journal: str | None, planner: Any, history: ddn.Log | None, as_json: bool
 ) -> None:
-    path = journal or re.sub(r"[^\w-]+", "_", network.compile().name)[:100] + ".journal.csv"
     with progress("reading the journal"):
-        agent = ddn.LiveAgent(network, path, planner, history=history)
+        agent = ddn.LiveAgent(network, _path_of(network, journal), planner, history=history)
     with agent:
         if sys.stdin.isatty() and not as_json:
             converse(agent)
         else:
             _serve(agent)
+
+
+def for_journal(network: inputs.Network, journal: str | None) -> inputs.Network:
+    """With the attributes of the journal's unit. Any that --set gives must agree with those."""
+    kept = attributes_in(network.compile(), _path_of(network, journal))
+    return network.for_unit({name: value for name, value in kept.items() if name not in inputs.names_set()})
+
+
+def _path_of(network: inputs.Network, journal: str | None) -> str:
+    return journal or re.sub(r"[^\w-]+", "_", network.compile().name)[:100] + ".journal.csv"
 
 
 def _serve(agent: ddn.LiveAgent) -> None:

@@ -48,6 +48,10 @@ def run(network: inputs.Network, live: bool, as_json: bool, **options: Any) -> N
     _refuse_strays(live)
     history = inputs.one_log(network, options["history"], None)
     network = network.for_unit(history)
+    if live and history is None:
+        from ddn.cli.live import for_journal
+
+        network = for_journal(network, options["journal"])
     with progress("planning"):
         policy = inputs.chosen_policy(network, options["policy"], options["horizon"], options["time"])
     if live:

@@ -1,11 +1,16 @@
 """The effects of attributes, and findings on hidden variables, are learned from simulated fleets."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import optimize, stats
 
 import ddn
+from ddn.cli import main
 from ddn.network.blueprint import Blueprint
 
 OLDEST = 40
@@ -160,3 +165,25 @@ def test_findings_alone_give_the_rate_of_wear():
     network = Blueprint.from_document({"state": {"x": {"values": ["good", "worn"], "initial": "good", "next": wear}}})
     logs = [ddn.Log.from_rows(network, [{}, {}, {}, {"x": found}]) for found in ["good"] * 7 + ["not good"] * 3]
     assert ddn.learn(network, logs, prior=0).records()[0]["fitted"] == pytest.approx(0.7**0.25, abs=1e-4)
+
+
+def test_a_journal_keeps_its_units_attributes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    moves = [{"if": {"x": "ok"}, "then": ["1 - risk", "risk"]}, {"then": "bad"}]
+    document = {
+        "attributes": {"make": ["acme", "borg"], "load": 1},
+        "parameters": {"by_make": {"make": {"acme": 0.1, "borg": 0.2}}, "risk": "by_make * load"},
+        "state": {"x": {"values": ["ok", "bad"], "initial": "ok", "next": moves}},
+        "sensors": {"hum": {"values": ["no", "yes"], "reading": [0.5, 0.5]}},
+    }
+    Path("m.json").write_text(json.dumps(document))
+    Path("past.csv").write_text("hum,make,load\nno,borg,2\n")
+
+    def run(options):
+        return CliRunner().invoke(main, f"run m.json --live --journal j.csv {options}".split(), input="")
+
+    for options in ("--history past.csv", "", "--set make=borg"):
+        assert json.loads(run(options).stdout)["belief"]["x"]["bad"] == pytest.approx(0.4)
+    assert "a unit with make=borg, load=2, not make=acme, load=2" in run("--set make=acme").stderr
+    with pytest.raises(ddn.DDNError, match="the journal of a unit with make=borg"):
+        ddn.LiveAgent(ddn.load("m.json"), "j.csv")

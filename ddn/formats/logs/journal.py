@@ -112,7 +112,7 @@ class Journal:
             raise DDNError(f"{self.path} is the journal of the model {owner!r}, not {self.model.name!r}; {cure}")
         if [first] != _rows(header):
             raise DDNError(f"{self.path} has columns for other variables; {cure}, and give this one as the history")
-        if (kept := attributes_in(self.model, self.path)) and kept != self.model.attribute_values:
+        if (kept := attributes_in(self.model, self.path)) and in_words(kept) != in_words(self.model.attribute_values):
             raise DDNError(
                 f"{self.path} is the journal of a unit with {in_words(kept)}, "
                 f"not {in_words(self.model.attribute_values)}; {cure}"
