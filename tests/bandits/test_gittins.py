@@ -7,6 +7,7 @@ from scipy import sparse
 import ddn
 from ddn.bandits import Bandit, Player, gittins_index, gittins_indices
 from ddn.bandits.gittins import index_table
+from tests.marks import quick
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,7 @@ def calibrated(alpha, beta, discount, depth):
 
 
 @pytest.mark.parametrize(
-    ("alpha", "beta", "discount", "depth"), [(0.5, 0.5, 0.9, 250), (3, 40, 0.95, 450), (12, 5, 0.99, 2000)]
+    ("alpha", "beta", "discount", "depth"), quick(1, [(0.5, 0.5, 0.9, 250), (3, 40, 0.95, 450), (12, 5, 0.99, 2000)])
 )
 def test_an_index_has_its_stated_accuracy(alpha, beta, discount, depth):
     assert -1e-8 < calibrated(alpha, beta, discount, depth) - gittins_index(alpha, beta, discount) < 1e-6

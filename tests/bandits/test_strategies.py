@@ -13,6 +13,7 @@ from ddn import jit
 from ddn.bandits import Bandit, BanditPolicy, Player, PyMCSampler, SamplingPlayer, compare, rules
 from ddn.bandits.gittins import index_table
 from ddn.bandits.strategies import STRATEGIES, Runs, rule_for
+from tests.marks import quick
 
 
 def after(bandit, strategy, **rewards):
@@ -143,11 +144,14 @@ def test_the_gaussian_network_reads_numbers():
 
 @pytest.mark.parametrize(
     ("bandit", "strategy", "best"),
-    [
-        (Bandit(2), "thompson", 2 / 3),
-        (Bandit(2), "gittins", 2 / 3),
-        (Bandit(2, sd=1, prior=(0, 1)), "ucb1", 1 / math.sqrt(math.pi)),
-    ],
+    quick(
+        1,
+        [
+            (Bandit(2), "thompson", 2 / 3),
+            (Bandit(2), "gittins", 2 / 3),
+            (Bandit(2, sd=1, prior=(0, 1)), "ucb1", 1 / math.sqrt(math.pi)),
+        ],
+    ),
 )
 def test_a_strategy_earns_the_same_in_the_network(bandit, strategy, best, monkeypatch):
     monkeypatch.setattr(jit, "INTERPRETED_WORK", math.inf if strategy != "gittins" else jit.INTERPRETED_WORK)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from ddn.errors import DDNError, ModelError, TooLargeError
 from ddn.formats.foreign.cassandra import read_cassandra
 from ddn.formats.loading import load, save
+from tests.marks import slow
 
 HEADER = "discount: 0.9\nvalues: reward\nstates: a b c\nactions: stay go\nobservations: dim lit\n"
 MDP_HEADER = "states: a b c\nactions: stay go\n"
@@ -290,12 +291,13 @@ INVALID = {
 }
 
 
+@pytest.mark.parametrize("every", [8, *slow([1])])
 @pytest.mark.filterwarnings("ignore::ddn.ModelWarning")  # tiger-metapopT1 is printed to three places
-def test_public_files(public_data):
+def test_public_files(every, public_data):
     expected = json.loads((public_data / "models/expected.json").read_text())
     paths = [path for path in (public_data / "models/pomdp").iterdir() if path.name not in INVALID]
     assert len(paths) > 40
-    for path in paths:
+    for path in sorted(paths)[::every]:
         pomdp = read_cassandra(path).to_pomdp()
         if path.name in expected:
             value = best_value(pomdp, pomdp.start, 3)

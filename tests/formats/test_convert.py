@@ -9,6 +9,7 @@ from click.testing import CliRunner
 import ddn
 from ddn.cli import main
 from tests import oracles
+from tests.marks import quick
 
 
 def converted(network, path):
@@ -51,7 +52,10 @@ def matching(spec, pomdp, chances, beliefs, wanted):
 
 @pytest.mark.parametrize(
     ("seed", "suffix"),
-    [*itertools.product([0, 1, 2, 3, *range(5, 14)], ["pomdp", "pomdpx"]), *itertools.product(range(6), ["mdp"])],
+    [
+        *quick(6, itertools.product([0, 1, 2, 3, *range(5, 14)], ["pomdp", "pomdpx"])),
+        *quick(2, itertools.product(range(6), ["mdp"])),
+    ],
 )
 def test_random_networks_keep_their_beliefs_and_action_values(seed, suffix, tmp_path):
     spec = oracles.random_spec(seed, hidden=suffix != "mdp", most_states=2)

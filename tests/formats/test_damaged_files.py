@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import ddn
+from tests.marks import slow
 
 WORDS = (
     "null step next.load uniform identity -1 0.5 1e308 -1e308 1e-320 1e999 nan inf 1_0 1000000000 1/0 9**9 2.. &a *a"
@@ -148,7 +149,7 @@ def test_endless_and_garbled_files_are_refused(name, text, message, tmp_path):
         ddn.load_policy(ddn.load("tiger"), tmp_path / name) if name == "a.policy" else ddn.load(tmp_path / name)
 
 
-@pytest.mark.parametrize("suffix", ["yaml", "pomdp", "pomdpx", "alpha", "policy"])
+@pytest.mark.parametrize("suffix", ["yaml", "alpha", *slow(["pomdp", "pomdpx", "policy"])])
 def test_a_gzip_bomb_is_refused(suffix, tmp_path):
     path = tmp_path / f"bomb.{suffix}.gz"
     path.write_bytes(gzip.compress(b"0 " * 2**19) * 400)

@@ -14,6 +14,7 @@ from ddn.formats.model_file import plain_document
 from ddn.formats.yaml_edit import edited
 from ddn.network.network import DynamicDecisionNetwork
 from tests import oracles
+from tests.marks import quick
 
 BASE = """decisions: {d: {options: [stay, go], default: stay}}
 state:
@@ -148,7 +149,7 @@ def test_a_faulty_table_file_is_named_with_its_row(name, text, message, read, tm
         read(BASE + third(next=f"{{given: [x], table: {name}}}"))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", quick(8, range(30)))
 def test_random_networks_survive_saving(seed, tmp_path):
     network, path = oracles.build(oracles.random_spec(seed)), tmp_path / ("m.json" if seed % 2 else "m.yaml")
     save(network, path)
@@ -211,7 +212,7 @@ def mutated(document, rng):
     return document
 
 
-@pytest.mark.parametrize("name", ["pump", "plant", "wind_farm", "diagnosis", "troubleshooting"])
+@pytest.mark.parametrize("name", quick(1, ["pump", "plant", "wind_farm", "diagnosis", "troubleshooting"]))
 def test_a_damaged_file_is_refused_cleanly_or_loads_and_survives_saving(name, read, tmp_path):
     document, rng = yaml.load(bundled_networks()[name].read_text(encoding="utf-8"), yaml.CBaseLoader), random.Random(0)
     refused = 0

@@ -16,6 +16,7 @@ from pgmpy.readwrite import BIFReader
 
 import ddn
 from tests.cli.test_commands import in_an_empty_folder, invoke, modules_after  # noqa: F401
+from tests.marks import quick
 from tests.network.test_other_tools import WEATHER
 
 EXAMPLES = files("pgmpy") / "utils" / "example_models"
@@ -252,7 +253,7 @@ def test_quoted_names_may_hold_spaces():
     assert belief["oil level"]["very low"] == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("name", ["asia", "child"])
+@pytest.mark.parametrize("name", quick(1, ["asia", "child"]))
 def test_a_published_network_has_the_tables_that_pgmpy_reads(name):
 
     network = ddn.load(EXAMPLES / f"{name}.bif.gz")

@@ -5,10 +5,12 @@ import unicodedata
 from collections import Counter
 
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ddn
+from tests.marks import slow
 
 # Every reading is as likely as any other, so that only the rows' times can be the cause of a refusal.
 MODEL = ddn.DynamicDecisionNetwork.from_document(
@@ -97,10 +99,11 @@ def outcome(seed, folder):
     return "clean"
 
 
-def test_a_log_written_in_any_ordinary_way_is_clean_or_refused(tmp_path):
+@pytest.mark.parametrize("examples", [80, *slow([300])])
+def test_a_log_written_in_any_ordinary_way_is_clean_or_refused(examples, tmp_path):
     outcomes = Counter()
 
-    @settings(max_examples=300)
+    @settings(max_examples=examples)
     @given(st.integers(0, 2**32))
     def check(seed):
         outcomes[outcome(seed, tmp_path)] += 1

@@ -14,6 +14,7 @@ import pytest
 
 import ddn
 from tests.cli.test_commands import in_an_empty_folder, invoke  # noqa: F401
+from tests.marks import quick, slow
 
 RECORDS = pd.DataFrame({"unit": "a", "step": [1, 2], "load": "low", "vibration": ["normal", "raised"], "drip": "dry"})
 SAVE = {
@@ -281,7 +282,9 @@ def command(*words, **settings):
     return subprocess.run([sys.executable, script, *words], stderr=subprocess.PIPE, text=True, **settings)
 
 
-@pytest.mark.parametrize(("code_page", "shown"), [("cp1252", r"Š\u017c\u6cf5"), ("cp437", r"\u0160\u017c\u6cf5")])
+@pytest.mark.parametrize(
+    ("code_page", "shown"), quick(1, [("cp1252", r"Š\u017c\u6cf5"), ("cp437", r"\u0160\u017c\u6cf5")])
+)
 def test_a_name_outside_the_code_page_is_escaped(code_page, shown):
     Path("m.yaml").write_text("state: {Šż泵: {values: [a], initial: a, next: a}}", encoding="utf-8")
     environment = os.environ | {"PYTHONIOENCODING": code_page}
@@ -291,14 +294,14 @@ def test_a_name_outside_the_code_page_is_escaped(code_page, shown):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-@pytest.mark.parametrize("words", ["--help", "networks pump", "check tiger --json"])
+@pytest.mark.parametrize("words", quick(1, ["--help", "networks pump", "check tiger --json"]))
 def test_a_full_disk_is_one_message(words):
     with Path("/dev/full").open("w") as full:
         done = command(*words.split(), stdout=full)
     assert (done.returncode, done.stderr) == (2, "Error: cannot write the output: No space left on device\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", *slow(["utf-16-be"]), "utf-8"])
 @pytest.mark.parametrize("suffix", [".yaml", ".json"])
 def test_a_model_file_with_a_byte_order_mark_loads(suffix, encoding):
     pump = ddn.load("pump")

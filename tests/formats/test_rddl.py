@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import ddn
 from benchmarks import ippc
 from ddn.cli import main
+from tests.marks import quick
 
 pytest.importorskip("pyRDDLGym", reason="reading RDDL needs the extra `rddl`")
 
@@ -97,11 +98,14 @@ def check_against_simulator(path, steps):
 
 @pytest.mark.parametrize(
     ("folder", "track", "number"),
-    [
-        *((folder, "POMDP", 3) for folder in ippc.DOMAINS.values()),
-        ("IPPC2011/GameOfLife", "POMDP", 1),
-        ("IPPC2014/Elevators", "MDP", 2),
-    ],
+    quick(
+        2,
+        [
+            *((folder, "POMDP", 3) for folder in ippc.DOMAINS.values()),
+            ("IPPC2011/GameOfLife", "POMDP", 1),
+            ("IPPC2014/Elevators", "MDP", 2),
+        ],
+    ),
 )
 def test_the_competitions_models_move_read_and_pay_as_in_pyrddlgym(folder, track, number):
     pytest.importorskip("rddlrepository", reason="the competition's models are in the package rddlrepository")
@@ -129,6 +133,7 @@ def test_the_example_by_hand():
     assert first.mean_return == 3 * 2 - 1
 
 
+@pytest.mark.slow
 def test_the_example_earns_what_it_does_in_pyrddlgym(tmp_path):
     # Its simulator lets no observation read the state before the move.
     (tmp_path / "domain.rddl").write_text(DOMAIN.replace("health(?p) ~= @failed ^ ", ""))

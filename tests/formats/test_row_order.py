@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ddn
+from tests.marks import slow
 from tests.oracles import build, random_spec
 
 HEADER = "week,maintain,inspect,load,vibration,drip,oil_sample\n"
@@ -76,7 +77,7 @@ def test_a_log_that_is_possible_only_in_the_other_order_says_so(pump, path):
 
 
 @pytest.mark.parametrize("order, other", [("actions-first", "readings-first"), ("readings-first", "actions-first")])
-@pytest.mark.parametrize("units, steps", [(1, 400), (20, 30)])
+@pytest.mark.parametrize("units, steps", [(20, 30), *slow([(1, 400)])])
 def test_a_log_that_is_far_likelier_in_the_other_order_is_refused_unless_trusted(
     pump, path, order, other, units, steps
 ):
@@ -87,12 +88,16 @@ def test_a_log_that_is_far_likelier_in_the_other_order_is_refused_unless_trusted
     assert len(ddn.read_logs(pump, path, order=other)) == units
 
 
+@pytest.mark.parametrize("share", [0.2, *slow([1])])
 @pytest.mark.parametrize("order", ["actions-first", "readings-first"])
-def test_honest_logs_pass(pump, path, order):
+def test_honest_logs_pass(share, pump, path, order):
     cases = [(pump, on_condition, 30), (pump, "random", 10), (ddn.load("tiger"), "random", 10)]
-    cases += [(ddn.load("plant"), "random", 3), *((build(random_spec(seed)), "random", 3) for seed in range(25))]
+    cases += [
+        (ddn.load("plant"), "random", 3),
+        *((build(random_spec(seed)), "random", 3) for seed in range(round(25 * share))),
+    ]
     for network, policy, count in cases:
-        model = network.compile()
+        model, count = network.compile(), round(count * share)
         for episode in ddn.simulate(model, policy, steps=model.horizon or 30, episodes=count, keep=count).episodes:
             write(path, [episode], order)
             assert np.isfinite(ddn.Filter(model).run(ddn.read_log(model, path, order=order)).log_likelihood)

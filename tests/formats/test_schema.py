@@ -14,6 +14,7 @@ from jsonschema import Draft202012Validator
 from ddn.errors import DDNError
 from ddn.formats.loading import bundled_networks, load, save
 from ddn.network.specification import Specification
+from tests.marks import quick, slow
 
 SCHEMA = json.loads(files("ddn.formats").joinpath("model.schema.json").read_text(encoding="utf-8"))
 PAGE = (Path(__file__).parents[2] / "docs" / "model-file.md").read_text(encoding="utf-8")
@@ -64,13 +65,13 @@ def test_every_key_is_described_in_the_schema_and_on_the_page():
     assert [key for key, schema in keys if "description" not in schema or f"`{key}`" not in PAGE] == []
 
 
-@pytest.mark.parametrize("loader", [yaml.SafeLoader, yaml.BaseLoader])
+@pytest.mark.parametrize("loader", [yaml.SafeLoader, *slow([yaml.BaseLoader])])
 @pytest.mark.parametrize("name", MODELS)
 def test_models_fit_whether_or_not_the_reader_converts_scalars(name, loader):
     assert faults(MODELS[name], loader) == []
 
 
-@pytest.mark.parametrize("suffix", [".yaml", ".json"])
+@pytest.mark.parametrize("suffix", quick(1, [".yaml", ".json"]))
 @pytest.mark.parametrize("name", MODELS)
 def test_models_load_and_what_is_saved_fits(name, suffix, loaded, tmp_path):
     network, path = loaded(MODELS[name]), tmp_path / f"saved{suffix}"

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 import ddn
 from ddn.cli import main
 from tests import oracles
+from tests.marks import quick
 
 needs_sarsop = pytest.mark.skipif(not shutil.which("pomdpsol"), reason="SARSOP's pomdpsol is not on the PATH")
 
@@ -40,7 +41,7 @@ def discounted(seed):
     return oracles.build(spec)
 
 
-@pytest.mark.parametrize("seed", [None, *range(8)])
+@pytest.mark.parametrize("seed", quick(3, [None, *range(8)]))
 def test_written_vectors_serve_the_model_and_its_exports(seed, tmp_path):
     network = discounted(seed)
     solution = ddn.solve(network, precision=0.01, work=0.02)
@@ -122,7 +123,7 @@ def test_refusals(name, text, message, tmp_path):
 
 @needs_sarsop
 @pytest.mark.parametrize("suffix", ["pomdp", "pomdpx"])
-@pytest.mark.parametrize("seed", ["pump", None, 1, 2, 3, 5, 16, 30])
+@pytest.mark.parametrize("seed", quick(2, ["pump", None, 1, 2, 3, 5, 16, 30]))
 def test_sarsop_brackets_the_same_value(seed, suffix, tmp_path):
     network = ddn.load("pump", {"discount": 0.7}) if seed == "pump" else discounted(seed)
     ours = ddn.solve(network, precision=0.01, work=0.05)

@@ -12,6 +12,7 @@ from ddn.cli import main
 from ddn.errors import DDNError, TooLargeError
 from tests.formats import diagrams
 from tests.formats.diagrams import Node, at
+from tests.marks import quick, slow
 
 ROOF = """<?xml version="1.0" encoding="UTF-8"?>
 <smile version="1.0" id="roof">
@@ -60,7 +61,7 @@ def weather():
     }
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, 5, *slow([2, 3, 4, 6, 7])])
 def test_random_diagrams_are_worth_what_their_unrolled_forms_are(load, tmp_path, seed):
     nodes, slices = diagrams.random_diagram(seed), 3 - (seed % 6 == 5) * 2
     network = load(diagrams.xdsl(nodes, slices))
@@ -82,7 +83,7 @@ def test_a_node_that_follows_its_decision_is_known_one_step_later(load, seed):
             assert belief[name][value] == pytest.approx(chance)
 
 
-@pytest.mark.parametrize(("vehicle", "options"), [("a", ["destra", "mantieni"]), ("b", ["Left", "Stay"])])
+@pytest.mark.parametrize(("vehicle", "options"), quick(1, [("a", ["destra", "mantieni"]), ("b", ["Left", "Stay"])]))
 def test_the_vehicles_agree_with_their_unrolled_twins(public_data, vehicle, options):
     folder = public_data / "models" / "xdsl"
     network = ddn.load(folder / f"ddn_vehicle_{vehicle}.xdsl")
@@ -182,7 +183,7 @@ def test_of_two_decisions_with_no_arc_between_them_the_one_that_sees_less_is_fir
     assert load(diagrams.xdsl(drilling()), hint="observed").compile().decisions_in(0) == ["drill", "insure"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", quick(2, range(6)))
 def test_a_slice_may_have_decisions_in_sequence(load, seed):
     nodes = diagrams.random_diagram(seed)
     sees = [["y"], ["b"], ["a"]][seed % 3]

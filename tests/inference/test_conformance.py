@@ -20,6 +20,7 @@ from tests.inference.cases import (
     rows,
     wear,
 )
+from tests.marks import quick
 from tests.oracles import build, random_spec
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -73,7 +74,7 @@ def test_the_pump(kind):
     assert tracker.exact == result.exact == result.belief.exact == (kind in EXACT)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", quick(4, range(12)))
 def test_random_networks(kind, seed):
     network, log, expected = random_case(seed)
     result = tracker_for(network, kind).run(log)

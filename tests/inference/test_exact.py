@@ -11,6 +11,7 @@ import ddn
 from ddn import jit
 from ddn.inference.tables import kernel
 from tests.inference.cases import always_in_parts, by_pgmpy, chain, fixed_fault, random_log, rows, wear
+from tests.marks import quick
 from tests.oracles import build, random_spec
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -34,7 +35,7 @@ def with_a_fixed_cause(spec, seed):
     return spec
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", quick(15, range(60)))
 def test_random_networks_equal_variable_elimination(seed):
     spec = random_spec(seed, most_states=4)
     network = build(with_a_fixed_cause(spec, seed) if seed % 3 == 0 else spec)
@@ -51,7 +52,7 @@ def test_random_networks_equal_variable_elimination(seed):
         assert whole.marginal(name) == pytest.approx(in_parts.marginal(name))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", quick(6, range(20)))
 def test_whole_logs_equal_steps_and_halves(seed):
     network = build(random_spec(seed, most_states=4))
     log, tracker = random_log(network, seed, blanks=0.3), ddn.Filter(network)

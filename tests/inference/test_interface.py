@@ -13,6 +13,7 @@ from pgmpy.readwrite import BIFReader
 
 import ddn
 from tests.inference.cases import always_on_a_junction_tree, by_pgmpy, chain, random_log
+from tests.marks import quick
 from tests.memoryless import memoryless_spec
 from tests.oracles import build
 
@@ -67,7 +68,7 @@ def test_gates_equal_the_recursion_over_their_faults():
     assert ddn.diagnose(network, log).exact
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", quick(4, range(10)))
 def test_random_networks_equal_variable_elimination(seed):
     network = build(memoryless_spec(seed, others=4))
     log = random_log(network, seed, steps=2, blanks=0.3, soft=seed % 2)
@@ -79,7 +80,7 @@ def test_random_networks_equal_variable_elimination(seed):
 
 
 @pytest.mark.parametrize("role", ["sensors", "observed"])
-@pytest.mark.parametrize("name", ["alarm", "insurance"])
+@pytest.mark.parametrize("name", quick(1, ["alarm", "insurance"]))
 def test_static_networks_equal_variable_elimination(name, role):
     network = with_leaves_as(role, name)
     case = random_log(network, 0, steps=1).read(-1)

@@ -14,6 +14,7 @@ from ddn.inference.tables.joint import JointEngine
 from ddn.inference.whole_logs import Driver
 from ddn.model.structure import Structure
 from tests.inference.cases import SAME, chain, plant, random_log, wear
+from tests.marks import quick
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -183,12 +184,15 @@ def test_clusters_keep_the_strong_couplings():
 
 @pytest.mark.parametrize(
     "network",
-    [
-        lambda: chain(8),
-        lambda: plant(8, lambda k: [(k - 1) % 8]),
-        lambda: plant(9, lambda k: [k - 3] + [k - 1] * (k % 3 > 0)),
-        lambda: chain(7, "drifting"),
-    ],
+    quick(
+        2,
+        [
+            lambda: chain(8),
+            lambda: plant(8, lambda k: [(k - 1) % 8]),
+            lambda: plant(9, lambda k: [k - 3] + [k - 1] * (k % 3 > 0)),
+            lambda: chain(7, "drifting"),
+        ],
+    ),
     ids=["chain", "ring", "grid", "chain with a hub"],
 )
 def test_the_approximations_stay_near_the_exact_filter(network):

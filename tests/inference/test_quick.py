@@ -13,6 +13,7 @@ from ddn.inference.approximate import listing
 from ddn.inference.approximate.frontier import FrontierEngine
 from ddn.inference.log import joined
 from tests.inference.cases import chain, fixed_fault, plant, random_log, rows, wear
+from tests.marks import quick
 from tests.oracles import COUNTING, build, random_spec
 
 
@@ -30,7 +31,7 @@ def marginals(result):
     return np.hstack([result.marginal(name) for name in result.belief])
 
 
-@pytest.mark.parametrize("seed", [*range(8), *COUNTING[:4]])
+@pytest.mark.parametrize("seed", [*quick(3, range(8)), *quick(2, COUNTING[:4])])
 def test_random_networks(seed):
     network = build(random_spec(seed, most_states=4))
     log = random_log(network, seed, blanks=0.3 * (seed % 3 == 0), soft=seed % 2 == 1)
@@ -133,7 +134,7 @@ def test_the_quick_choice(network, method):
 
 @pytest.mark.parametrize(
     ("folder", "is_exact"),
-    [("IPPC2014/TriangleTireworld", True), ("IPPC2014/Elevators", True), ("IPPC2011/GameOfLife", False)],
+    quick(2, [("IPPC2014/TriangleTireworld", True), ("IPPC2014/Elevators", True), ("IPPC2011/GameOfLife", False)]),
 )
 def test_an_agent_follows_the_competitions_simulator(folder, is_exact):
     """Their sure sensors would starve particles."""

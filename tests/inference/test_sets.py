@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ddn
+from tests.marks import quick
 from tests.oracles import build
 from tests.set_oracles import first_outcomes, outcomes, positions, sparse_spec
 
@@ -35,7 +36,7 @@ def members(belief):
     return {tuple(positions(state).values()) for state in belief.states()}
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", quick(8, range(30)))
 def test_on_random_networks_the_set_is_the_support_of_the_exact_belief(seed):
     spec, rng = sparse_spec(seed), np.random.default_rng(seed)
     network = build(spec)

@@ -22,6 +22,7 @@ from tests.inference.cases import (
     rows,
     wear,
 )
+from tests.marks import quick
 from tests.memoryless import memoryless_spec
 from tests.oracles import COUNTING, build, entry, has_ended, random_spec
 
@@ -57,7 +58,7 @@ def history_chances(spec, log):
     return chances / chances.sum(), np.array([list(state.values()) for state in states])
 
 
-@pytest.mark.parametrize("seed", [*range(60), *COUNTING])
+@pytest.mark.parametrize("seed", [*quick(6, range(40)), *quick(3, range(40, 60)), *quick(2, COUNTING)])
 def test_random_networks_equal_enumeration(seed, monkeypatch):
     spec = memoryless_spec(seed, others=2) if 40 <= seed < 60 else random_spec(seed)
     network = build(spec)
@@ -87,7 +88,7 @@ def test_random_networks_equal_enumeration(seed, monkeypatch):
         assert chances[cells] == pytest.approx(chances.max()) == np.exp(log_chance)
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", quick(3, range(100, 112)))
 def test_random_networks_equal_variable_elimination(seed):
     network = build(random_spec(seed))
     log = random_log(network, seed, blanks=0.25, soft=seed % 2)

@@ -12,6 +12,7 @@ import ddn
 from ddn.cli import main
 from ddn.learning.backtesting.replay import Failure, Replay, replayed
 from ddn.learning.backtesting.scores import alarms
+from tests.marks import slow
 
 MODEL = """\
 step_length: 1 day
@@ -79,7 +80,7 @@ def by_forward_pass(log, ahead):
         belief, is_up = belief / belief.sum(), read["pump"] == "up"
 
 
-@pytest.mark.parametrize("ahead", [1, 4])
+@pytest.mark.parametrize("ahead", [4, *slow([1])])
 @pytest.mark.parametrize(("text", "name", "value"), [(MODEL, "pump", "down"), (ENDS, "ending", "wrecked")])
 @pytest.mark.parametrize("batch", [1, 3])
 def test_forecasts_equal_a_forward_pass(load, ahead, text, name, value, batch):

@@ -6,6 +6,7 @@ from scipy import optimize, stats
 
 import ddn
 from ddn.network.blueprint import Blueprint
+from tests.marks import quick
 from tests.network.test_lives import FAMILIES, growing, with_life
 
 WEIBULL = {"distribution": "weibull", "shape": 1, "scale": 100}
@@ -22,7 +23,7 @@ def fitted(fit):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("factor", [0.2, 4])
+@pytest.mark.parametrize("factor", quick(1, [0.2, 4]))
 def test_a_life_reaches_the_maximum_of_the_censored_likelihood(family, factor):
     numbers, truth = FAMILIES[family]
     network = Blueprint.from_document(

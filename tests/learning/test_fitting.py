@@ -7,6 +7,7 @@ from scipy import optimize, stats
 
 import ddn
 from ddn.inference.flat import kernel, layout
+from tests.marks import quick, slow
 from tests.oracles import COUNTING, assignments, build, entry, has_ended, position, random_spec
 
 PLAIN = {"prior": 0, "restarts": 0, "tolerance": 0}
@@ -62,7 +63,7 @@ def counts_by_enumeration(spec, log):
     return {key: each / total for key, each in counts.items()}, total
 
 
-@pytest.mark.parametrize("seed", [*range(30), *COUNTING])
+@pytest.mark.parametrize("seed", [*quick(8, range(30)), *quick(2, COUNTING)])
 def test_an_iteration_equals_enumeration(seed):
     assert_an_iteration_equals_enumeration(random_spec(seed, most_states=2), seed, longest=3)
 
@@ -86,7 +87,7 @@ def assert_an_iteration_equals_enumeration(spec, seed, longest):
         assert np.array(learned, float).reshape(start.shape) == pytest.approx(expected, abs=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(30, 42))
+@pytest.mark.parametrize("seed", quick(3, range(30, 42)))
 def test_the_likelihood_never_falls_and_is_the_filters(seed):
     network, random = build(random_spec(seed)), np.random.default_rng(seed)
     logs = [blanked(log, random, 0.1) for log in simulated(network, 20, 12, seed=seed)]
@@ -223,7 +224,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["own sd", "parameters", *slow(["shared sd", "covariance"])])
 def test_gaussian_sensors_reach_the_likelihoods_peak(form):
     def network_at(*numbers):
         return network_of(**FORMS[form](*numbers))

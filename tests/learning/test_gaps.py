@@ -13,6 +13,7 @@ import ddn
 from ddn.inference.flat import powers, unrolled
 from ddn.learning import em
 from tests.learning.test_fitting import PLAIN, fitted, network_of, simulated
+from tests.marks import slow
 from tests.oracles import build, random_spec
 
 HERE = Path(__file__).parent
@@ -78,7 +79,7 @@ def maximum_of(log_likelihood, start):
     return -found.fun, found.x**2 * start
 
 
-@pytest.mark.parametrize("guess", [0.3, 0.1, 0.001])
+@pytest.mark.parametrize("guess", [0.3, *slow([0.1]), 0.001])
 @pytest.mark.parametrize("prior", [0, 1])
 def test_visits_reach_their_peak_from_any_guess(guess, prior):
     document = ddn.load(HERE / "visits.yaml").document()
@@ -92,8 +93,8 @@ def test_visits_reach_their_peak_from_any_guess(guess, prior):
     assert fitted(fit, "grade.next")[1] == pytest.approx(0.000677, rel=0.03)
 
 
-@pytest.mark.parametrize("guess", [0.3, 0.02, 1e-7])
-@pytest.mark.parametrize("gaps", [(3, 9), (200, 600), (5000, 9000)])
+@pytest.mark.parametrize("guess", [0.3, *slow([0.02]), 1e-7])
+@pytest.mark.parametrize("gaps", [(3, 9), (200, 600), pytest.param((5000, 9000), marks=pytest.mark.slow)])
 def test_illness_and_death_reach_the_maximum(guess, gaps):
     truth = np.array([3, 2, 3, 1.5, 0.5, 0.6, 2]) / 10 / np.mean(gaps)
     frame = visits_of(matrix_of(ILLNESS_AND_DEATH, truth), 60, gaps, seed=1)
@@ -140,8 +141,9 @@ def test_hidden_wear_with_a_numeric_sensor_reaches_the_maximum():
 
     def misfit(numbers):
         matrix, forward = matrix_of(BOTH_WAYS, np.exp(numbers[:3])), np.tile([1.0, 0, 0], (40, 1))
+        values, vectors = np.linalg.eig(matrix)
         for visit in range(6):
-            moves = np.array([np.linalg.matrix_power(matrix, gap) for gap in gaps[:, visit]])
+            moves = (vectors * values ** gaps[:, visit, None, None] @ np.linalg.inv(vectors)).real
             forward = np.einsum("ui,uij->uj", forward, moves)
             forward *= stats.norm.pdf(readings[:, visit, None], numbers[3:6], numbers[6])
         return -np.log(forward.sum(axis=1)).sum()
@@ -170,7 +172,7 @@ def is_possible(network, log):
         return False
 
 
-@pytest.mark.parametrize("name", [0, 1, 3, 5, 6, 7, 8, 9, 10, "pump", "gearbox", "plant"])
+@pytest.mark.parametrize("name", [0, 1, "gearbox", *slow([3, 5, 6, 7, 8, 9, 10, "pump", "plant"])])
 def test_powers_give_the_counts_of_a_row_a_step(name, monkeypatch):
     network = ddn.load(name) if isinstance(name, str) else build(random_spec(name))
     random = np.random.default_rng(0)
@@ -250,7 +252,7 @@ def test_a_likelihood_with_no_peak_does_not_settle():
     assert not fit.converged and "not at a peak" in fit.summary()[1]
 
 
-@pytest.mark.parametrize("gaps", [(100, 300), (500, 900)])
+@pytest.mark.parametrize("gaps", [(500, 900), pytest.param((100, 300), marks=pytest.mark.slow)])
 def test_intervals_across_gaps_are_those_of_quadrature(gaps):
     """With the longer gaps, the logs tell only the ratio of the rates, and the posterior is a ridge."""
     moves = [(0, 1), (1, 0)]

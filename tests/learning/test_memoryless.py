@@ -9,6 +9,7 @@ from ddn.inference.flat import layout
 from ddn.learning.problem import Problem
 from tests.learning.test_fitting import PLAIN, assert_an_iteration_equals_enumeration, fitted, network_of, simulated
 from tests.learning.test_gaps import with_gaps
+from tests.marks import quick, slow
 from tests.oracles import random_spec
 
 
@@ -22,7 +23,7 @@ def with_one_carried(seed):
     return spec
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", quick(5, range(20)))
 def test_an_iteration_equals_enumeration(seed, monkeypatch):
     monkeypatch.setattr(layout, "_FEW_CELLS", 0)
     assert_an_iteration_equals_enumeration(with_one_carried(seed), seed, longest=2)
@@ -69,14 +70,16 @@ def test_drawn_counts_average_to_the_expected_ones():
     assert np.abs(errors / np.sqrt((drawn.var(axis=0) + 0.02) / 200)).max() < 4
 
 
-def test_two_hundred_gates_are_learned():
-    truth = gates(200, seed=2)
+@pytest.mark.parametrize("count", [20, *slow([200])])
+def test_many_gates_are_learned(count):
+    middle = f"g{count // 2}"
+    truth = gates(count, seed=2)
     logs, document = simulated(truth, 10, 30, "default"), truth.document()
-    true_table = np.ravel(document["state"]["g100"]["next"]["table"])
-    document["state"]["g100"]["next"]["table"] = [[0.5, 0.5]] * 4
-    others = [name for name in (*document["state"], *document["sensors"]) if name != "g100"]
+    true_table = np.ravel(document["state"][middle]["next"]["table"])
+    document["state"][middle]["next"]["table"] = [[0.5, 0.5]] * 4
+    others = [name for name in (*document["state"], *document["sensors"]) if name != middle]
     fit = ddn.learn(network_of(**document), logs, fixed=others, tolerance=0.01)
     assert fit.converged
-    cases = np.array([row["cases"] for row in fit.records() if row["table"] == "g100.next"])
-    assert (np.abs(fitted(fit, "g100.next") - true_table) < 2 / np.sqrt(cases)).all()
+    cases = np.array([row["cases"] for row in fit.records() if row["table"] == f"{middle}.next"])
+    assert (np.abs(fitted(fit, f"{middle}.next") - true_table) < 2 / np.sqrt(cases)).all()
     assert fit.log_likelihood == pytest.approx(sum(ddn.Filter(fit.network).run(log).log_likelihood for log in logs))

@@ -70,6 +70,7 @@ def test_a_group_with_blanks_has_the_spread_of_its_estimates():
     assert holed.draws["y.reading: cov(u, v)"].std() > 1.15 * error
 
 
+@pytest.mark.slow
 def test_ninety_percent_intervals_cover_the_truth_that_often():
     network, covered = ddn.load("gearbox"), []
     for seed in range(8):

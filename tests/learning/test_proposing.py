@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import ddn
 from ddn.cli import main
+from tests.marks import quick, slow
 
 RECORDS = Path(__file__).parent / "records"
 LEAVES = [0.08, 0.15, 0.3]
@@ -74,7 +75,7 @@ def test_the_technician_is_no_sign_of_wear():
         assert ddn.forecast(network, belief, event="stage=failed").mean_steps == pytest.approx(left, rel=0.01)
 
 
-@pytest.mark.parametrize(("units", "failure"), [(80, "status=down"), (12, "status=down"), (80, None)])
+@pytest.mark.parametrize(("units", "failure"), [(12, "status=down"), (80, None), *slow([(80, "status=down")])])
 def test_only_the_columns_that_tell_of_failure_are_used(units, failure):
     log, random = fleet(units), np.random.default_rng(1)
     count, lengths = len(log), log.groupby("unit").day.transform("size")
@@ -150,7 +151,7 @@ def test_one_history_with_no_times_is_not_a_life_table():
     assert ddn.propose(log, 3, failure="status=down").left_out == {}
 
 
-@pytest.mark.parametrize(("shortest", "stages", "speeds"), [(6, 30, 3), (3, 14, 1), (10, 40, 2)])
+@pytest.mark.parametrize(("shortest", "stages", "speeds"), quick(2, [(6, 30, 3), (3, 14, 1), (10, 40, 2)]))
 def test_stages_that_no_life_can_reach_do_not_lengthen_it(shortest, stages, speeds):
     random = np.random.default_rng(0)
     lengths = random.integers(shortest, 13, 30)

@@ -27,6 +27,7 @@ def test_bridges_are_predicted_better_than_by_any_counted_chain(public_data):
         assert learned.sum() > counted.sum() + 100
 
 
+@pytest.mark.slow
 def test_turbofans_lives_are_predicted_as_well_as_by_a_published_lstm(public_data):
     scores = records.turbofans(public_data / "logs" / "cmapss_fd001", stages=40, speeds=3)  # small, to be quick
     assert scores["RMSE, labels capped"] <= 16.1

@@ -21,6 +21,7 @@ from ddn.network import wide_rules
 from ddn.planning.decomposition.structure import decomposition_of
 from ddn.planning.decomposition.system import System
 from tests.inference.cases import always_in_parts, always_on_a_junction_tree, random_log
+from tests.marks import quick
 from tests.oracles import COUNTING, build, random_spec
 
 PLANTS = Path(__file__).with_name("plants")
@@ -112,7 +113,7 @@ def test_split_endings_equal_one_table(seed):
             assert result.marginal(name) == pytest.approx(expected.marginal(name))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", quick(3, range(8)))
 def test_wide_rules_mean_what_one_table_does(seed):
     random = np.random.default_rng(seed)
     values = {"step": [0, "1.."], "s0": ["calm", "rough"], "job0": ["none", "fix"], "job1": ["none", "fix"]}

@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import ddn
+from tests.marks import quick, slow
 
 SCIPY = {
     "poisson": lambda mean: stats.poisson(mean),
@@ -146,7 +147,7 @@ def test_the_m_step_finds_the_closed_form_from_a_wild_guess():
     assert fitted(fit) == pytest.approx([*np.exp(centres), np.std(np.log(numbers) - centres[states])], rel=1e-4)
 
 
-@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("tied", [True, *slow([False])])
 @pytest.mark.parametrize("family", TRUTHS)
 def test_learning_with_hidden_states_and_blanks_equals_direct_maximisation(family, tied):
     numbers = np.where(np.arange(150) % 7 == 3, np.nan, drawn(family, 150)[1])
@@ -165,7 +166,7 @@ def test_learning_with_hidden_states_and_blanks_equals_direct_maximisation(famil
     assert fit.log_likelihood == pytest.approx(-optimize.minimize(cost, np.log(TRUTHS[family])).fun, abs=1e-4)
 
 
-@pytest.mark.parametrize("family", TRUTHS)
+@pytest.mark.parametrize("family", quick(1, TRUTHS))
 def test_a_family_is_recovered_from_a_poor_guess_and_saved(family, tmp_path):
     guess, numbers = machine(family, (200, 300, 1)), drawn(family, 3000)[1]
     fit = ddn.learn(guess, log_of(guess, numbers), fixed="x")
@@ -182,7 +183,7 @@ def test_a_stuck_sensor_keeps_a_spread(family):
     assert fit.network.compile().densities["y"].deviations[0, 0] == pytest.approx(5e-4, rel=0.2)
 
 
-@pytest.mark.parametrize("family", TRUTHS)
+@pytest.mark.parametrize("family", quick(1, TRUTHS))
 def test_the_posterior_equals_one_on_a_grid(family):
     network, numbers = machine(family, (1, 1, 1), observed=True), [1, 4, 1, 2, 1, 7, 3, 12]
     fit = ddn.learn(network, ddn.Log.from_rows(network, [{"x": "good", "y": y} for y in numbers]), fixed="x")

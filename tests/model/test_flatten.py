@@ -9,9 +9,10 @@ from ddn.errors import ModelError
 from ddn.formats.loading import load
 from ddn.model.variables import NO_READING
 from tests import oracles
+from tests.marks import quick
 
 
-@pytest.mark.parametrize("seed", [*range(25), *oracles.COUNTING])
+@pytest.mark.parametrize("seed", [*quick(8, range(25)), *quick(3, oracles.COUNTING)])
 def test_every_entry_is_the_product_of_the_stated_tables(seed):
     spec = oracles.random_spec(seed, most_states=2)
     pomdp, states = oracles.build(spec).to_pomdp(), oracles.assignments(spec, spec.states)

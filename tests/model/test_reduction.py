@@ -7,6 +7,7 @@ import ddn
 from ddn.model.flatten import flatten_to_pomdp
 from ddn.model.reduction import reduced
 from ddn.model.structure import Structure
+from tests.marks import quick
 from tests.memoryless import memoryless_spec
 from tests.oracles import build, optimum
 
@@ -29,14 +30,15 @@ def value_after(pomdp, weights, readings, step, decisions):
     return sum(best_value(pomdp, each, step, decisions) for each in readings.toarray().T * weights if each.any())
 
 
-@pytest.mark.parametrize("seed", [3, 6, 9, 17, 18, 31, 34, 36, 78, 141])  # on each, some variable goes
+@pytest.mark.parametrize("seed", quick(4, [9, 31, 34, 36, 3, 6, 17, 18, 78, 141]))  # on each, some variable goes
 def test_the_optimum_is_unchanged(seed):
     spec = memoryless_spec(seed, others=2, density=0.35)
     pomdp = flatten_to_pomdp(reduced(build(spec).compile()))
     assert value_after(pomdp, pomdp.start, pomdp.start_observations, 0, 2) == pytest.approx(optimum(spec, 2))
 
 
-@pytest.mark.parametrize("seed", [10, 13, 50, 76, 158])  # on each of these, a variable with several sensors goes
+# On each of these, a variable with several sensors goes.
+@pytest.mark.parametrize("seed", quick(2, [76, 158, 10, 13, 50]))
 def test_the_optimum_is_unchanged_by_reversing_arcs(seed):
     spec = memoryless_spec(seed, others=2, density=0.35)
     model = build(spec).compile()

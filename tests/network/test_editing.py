@@ -15,6 +15,7 @@ import ddn
 from ddn import DDNError, DynamicDecisionNetwork
 from ddn.files import bundled_networks
 from tests import oracles
+from tests.marks import quick
 
 BLADE = ["sound", "bent"]
 KEPT = [[1, 0], [0, 1]]
@@ -93,7 +94,7 @@ def test_the_graph_is_that_of_the_tables(name):
     assert (set(network.nodes), set(network.edges)) == arcs_of_tables(network.compile())
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", quick(6, range(25)))
 def test_the_tables_that_a_network_gives_can_be_given_back(seed, tmp_path):
     network = oracles.build(oracles.random_spec(seed))
     twin = network.copy()
@@ -114,7 +115,7 @@ def static(seed):
     return source
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", quick(2, range(6)))
 @pytest.mark.parametrize("method", ["do", "remove_node"])
 def test_do_and_remove_node_agree_with_pgmpy(method, seed, tmp_path):
     source = static(seed)
@@ -128,7 +129,7 @@ def test_do_and_remove_node_agree_with_pgmpy(method, seed, tmp_path):
     assert_sound(changed, tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", quick(6, range(25)))
 def test_removing_an_arc_averages_the_table_at_every_step(seed, tmp_path):
     spec = oracles.random_spec(seed)
     network = oracles.build(spec)
@@ -318,7 +319,7 @@ def joint(network, nodes, evidence):
     return found.values.transpose([found.variables.index(node) for node in nodes])
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", quick(6, range(25)))
 def test_a_sensor_that_becomes_state_and_a_sensor_again_means_the_same(seed, tmp_path):
     spec = oracles.random_spec(seed)
     spec.when = {}
@@ -436,7 +437,7 @@ def test_a_network_that_is_built_in_any_order_has_the_same_graph():
     assert network.check_model() and network == hall()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", quick(2, range(8)))
 def test_any_run_of_edits_leaves_a_sound_network(seed, tmp_path):
     rng = random.Random(seed)
     network = hall() if seed % 2 else oracles.build(oracles.random_spec(seed))

@@ -11,6 +11,7 @@ from ddn.formats.loading import load, save
 from ddn.model.matrices import mdp_from_arrays, pomdp_from_arrays
 from ddn.network.from_tabular import network_from_tabular
 from ddn.planning.mdp.solve import solve_mdp
+from tests.marks import slow
 
 
 def best_value(pomdp, belief, left):
@@ -52,7 +53,7 @@ def test_a_pomdp_keeps_its_values_through_a_file(tmp_path):
     assert best_value(back, back.start, 3) == pytest.approx(best_value(pomdp, pomdp.start, 3))
 
 
-@pytest.mark.parametrize("name", ["tiger", "pump", "grid"])
+@pytest.mark.parametrize("name", ["tiger", *slow(["pump"]), "grid"])
 def test_a_flattened_network_comes_back_with_equal_values(name):
     pomdp = load(name).to_pomdp()
     back = network_from_tabular(pomdp).to_pomdp()

@@ -11,6 +11,7 @@ import ddn
 from ddn import DynamicDecisionNetwork
 from ddn.errors import DDNError, TooLargeError
 from tests import oracles
+from tests.marks import quick
 
 WEATHER = """network weather { property author = "nobody"; }
 // The umbrella world
@@ -57,7 +58,7 @@ def plain_spec(seed):
 
 
 @pytest.mark.parametrize("route", ["pgmpy", "pgmpy dynamic", "pyagrum", "pyagrum dynamic", "bif"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", quick(1, range(3)))
 def test_random_networks_come_back_with_the_same_optimum(route, seed, tmp_path):
     spec = plain_spec(seed)
     back = through(route, oracles.build(spec), spec, tmp_path)

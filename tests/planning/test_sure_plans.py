@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import ddn
 from ddn.cli import main
+from tests.marks import slow
 from tests.oracles import assignments, build, has_ended
 from tests.set_oracles import first_outcomes, gambling_spec, named, outcomes, positions, sparse_spec
 
@@ -98,8 +99,11 @@ def check_against_brute_force(spec, sensors):
     return plan.kind
 
 
-def test_on_random_networks_plans_are_sure_and_shortest_or_there_are_none():
-    kinds = [check_against_brute_force(sparse_spec(seed), sensors) for seed in range(35) for sensors in (True, False)]
+@pytest.mark.parametrize("seeds", [10, *slow([35])])
+def test_on_random_networks_plans_are_sure_and_shortest_or_there_are_none(seeds):
+    kinds = [
+        check_against_brute_force(sparse_spec(seed), sensors) for seed in range(seeds) for sensors in (True, False)
+    ]
     assert set(kinds) == {"none", "sequence", "contingent", "looping"}
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ddn
+from tests.marks import quick
 from tests.static.worlds import Worlds, network_of, random_tables, shipped
 
 
@@ -52,7 +53,7 @@ def test_waiting_cures_nothing_in_a_simulation():
         assert episode.history.read(0)["xray"] == "yes" or episode.history.read(1)["xray"] == "no"
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", quick(4, range(12)))
 def test_filtering_and_smoothing_equal_a_list_of_every_case_of_the_noise(seed):
     random = np.random.default_rng(seed)
     tables = random_tables(random, [2, 3, 2, 2, 3, 2], roots=2)

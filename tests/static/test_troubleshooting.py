@@ -11,6 +11,7 @@ import ddn
 from benchmarks import troubleshooting as printer
 from ddn.cli import main
 from ddn.cli.prompts import converse
+from tests.marks import quick
 from tests.static.worlds import Worlds, network_of, random_tables, shipped
 
 
@@ -66,7 +67,7 @@ def expected_cost(network):
     return strategy.expected_cost
 
 
-@pytest.mark.parametrize("seed", range(2, 7))
+@pytest.mark.parametrize("seed", quick(2, range(2, 7)))
 def test_the_strategy_costs_what_brute_force_finds(seed):
     problem = random_problem(seed)
     network = troubleshooting(*problem)
