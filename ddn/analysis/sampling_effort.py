@@ -11,6 +11,8 @@ from ddn.simulation.simulator import MOST_EPISODES
 
 FEWEST_EPISODES = 30
 MOST_STEPS = 100_000
+_MOST_WORK = 10.0  # on the choices of a planner that is dear for its kind
+_BATCH = 1000
 
 
 def check_sampling(episodes: int | None, seed: int) -> None:
@@ -29,7 +31,8 @@ def affordable_decisions(model: Model, policy: Policy) -> int:
         return 2_000 if cost else 200_000 // size
     if not uses_beliefs:
         return 40_000_000 // size
-    return (1_000_000 if cost is Cost.MEDIUM else 2_000_000) // size
+    usual = (1_000_000 if cost is Cost.MEDIUM else 2_000_000) // size
+    return min(usual, int(_MOST_WORK * _BATCH / policy.choice_work(_BATCH))) if isinstance(policy, Planner) else usual
 
 
 @lru_cache(maxsize=1)

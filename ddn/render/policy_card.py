@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ddn.analysis.sampling_effort import affordable_decisions, check_sampling, episodes_for
@@ -19,7 +20,7 @@ from ddn.model.long_run import AVAILABILITY
 from ddn.planning.choosing import PolicyLike, check_decisions, policy_for
 from ddn.planning.planner import Planner
 from ddn.planning.rules.cards.drafts import policy_of
-from ddn.planning.rules.cards.search import search_card
+from ddn.planning.rules.cards.search import search_card, steps_within
 from ddn.planning.rules.cards.wording import default_words, instructions, rule_words
 from ddn.planning.rules.policy import RulePolicy
 from ddn.planning.troubleshooting.problem import problem_in
@@ -34,6 +35,9 @@ _MOST_RULES = 40  # fill a page
 _MOST_EFFORT = 1000
 _MOST_EPISODES = 20_000
 _FINER = 2  # times a comparison's episodes, since a good card's loss is small
+_FEWEST_TRIED = 200
+_CLOSELY = 0.001  # of what the full policy earns
+_MOST_WORK = 10.0  # for a few episodes, past which they are cut short
 _SEARCH_SHARE = 0.8  # of the progress bar
 
 
@@ -165,7 +169,6 @@ def policy_card(
     draft = search_card(model, teacher, rules, effort, seed, lambda done: progress(_SEARCH_SHARE * done, "searching"))
     found = policy_of(model, draft)
     progress(_SEARCH_SHARE, "measuring the loss")
-    entrants = {"full policy": full, "card": found}
     return PolicyCard(
         model,
         found.rules,
@@ -175,7 +178,7 @@ def policy_card(
         otherwise=default_words(model, draft),
         instructions=instructions(model, draft),
         is_full=len(draft) == rules,
-        comparison=compare(model, policies=entrants, episodes=episodes or _episodes_for(model, full), seed=seed),
+        comparison=_measured(model, full, found, episodes, seed),
     )
 
 
@@ -208,6 +211,18 @@ def _parts_apart(model: Model) -> int:
     return count
 
 
-def _episodes_for(model: Model, policy: Policy) -> int:
+def _measured(model: Model, full: Policy, card: Policy, episodes: int | None, seed: int) -> Comparison:
+    """By default, a tenth of the episodes is tried first, and stands if the loss is then known closely enough."""
+    run = partial(compare, model, policies={"full policy": full, "card": card}, seed=seed)
+    if episodes:
+        return run(episodes=episodes)
     steps = steps_for_rates(model) if model.is_averaged else episode_length(model, 0, None)[0]
-    return episodes_for(_FINER * affordable_decisions(model, policy), steps, _MOST_EPISODES)
+    steps = steps_within(model, full, steps, _MOST_WORK)
+    episodes = episodes_for(_FINER * affordable_decisions(model, full), steps, _MOST_EPISODES)
+    if episodes >= 10 * _FEWEST_TRIED:
+        first = run(steps=steps, episodes=episodes // 10)
+        if (first.reference.estimate - first["card"].estimate).stated_error <= _CLOSELY * abs(
+            first.reference.mean_return
+        ):
+            return first
+    return run(steps=steps, episodes=episodes)

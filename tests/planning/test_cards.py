@@ -18,6 +18,7 @@ from ddn.planning.rules.cards.drafts import Rule, levers_in, policy_of
 from ddn.planning.rules.cards.playing import Player, step_weights
 from ddn.planning.rules.cards.safety import Guard
 from ddn.planning.rules.cards.signs import signs_in
+from ddn.simulation.sampler import Sampler
 from tests.render.test_report import ODD, Page
 
 MATRIX = Path(__file__).parents[1] / "matrix"
@@ -67,7 +68,8 @@ def test_the_search_plays_the_very_episodes_that_the_rules_do(name, settings, tm
     model = (written(tmp_path, CAPPED) if name == "capped" else ddn.load(name, settings)).compile()
     drafts, player = random_cards(model, 6)
     assert len(drafts) == 6
-    for draft, returns in zip(drafts, player.returns(drafts, range(30), 3), strict=True):
+    uniforms = [Sampler(model).uniforms(range(30), moment, 3) for moment in range(len(step_weights(model)))]
+    for draft, returns in zip(drafts, player.played(player.cards(drafts), np.stack(uniforms, axis=1)), strict=True):
         run = ddn.simulate(model, policy_of(model, draft), steps=len(step_weights(model)) - 1, episodes=30, seed=3)
         assert returns == pytest.approx(run.returns)
 
@@ -76,7 +78,7 @@ def test_the_search_plays_the_very_episodes_that_the_rules_do(name, settings, tm
 def test_with_numeric_sensors_it_plays_episodes_with_the_same_mean(name):
     model = ddn.load(name, {"discount": 0.85}).compile()
     drafts, player = random_cards(model, 5)
-    for draft, returns in zip(drafts, player.returns(drafts, range(4000), 1), strict=True):
+    for draft, returns in zip(drafts, player.returns(drafts, 4000, np.random.default_rng(1)), strict=True):
         run = ddn.simulate(model, policy_of(model, draft), steps=len(step_weights(model)) - 1, episodes=4000, seed=2)
         assert abs(returns.mean() - run.returns.mean()) <= 4 * np.hypot(returns.std(), run.returns.std()) / 4000**0.5
 

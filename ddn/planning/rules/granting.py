@@ -53,6 +53,9 @@ class Choice:
 
     def grant(self, wishes: Wishes) -> None:
         wishes = self._still_open(wishes)
+        if (np.diff(wishes.episodes) > 0).all():
+            self._grant_only(wishes)
+            return
         wishes = wishes.take(np.lexsort((-wishes.urgency, wishes.episodes)))
         while len(wishes.episodes):
             wishes = self._grant_leading(wishes)
@@ -64,6 +67,19 @@ class Choice:
         settled = self._settled[cells]
         clashes = settled & (self.options[cells] != wishes.options)
         return wishes.take(~clashes.any(axis=1) & ~settled.all(axis=1))
+
+    def _grant_only(self, wishes: Wishes) -> None:
+        """Where no episode has more than one wish."""
+        if self._model.forbidden or self._model.caps:
+            trials = self.options[wishes.episodes]
+            np.put_along_axis(trials, wishes.columns, wishes.options, axis=1)
+            broken = self._violations(wishes.episodes, trials)
+            fits = broken <= self._broken[wishes.episodes]
+            wishes = wishes.take(fits)
+            self._broken[wishes.episodes] = broken[fits]
+        cells = (wishes.episodes[:, None], wishes.columns)
+        self.options[cells] = wishes.options
+        self._settled[cells] = True
 
     def _grant_leading(self, wishes: Wishes) -> Wishes:
         """Grant each episode's first wishes, as far as they are seen to fit, and return the rest. One that is seen

@@ -24,7 +24,7 @@ from ddn.simulation.sampler import Sampler
 _LAST_WEIGHT = 0.02  # the discount at which an episode stops
 _UNDISCOUNTED_STEPS = 200  # as in a comparison
 _MOST_STEPS = 2000
-_BLOCK_CELLS = 1_000_000  # of uniforms at a time
+_BLOCK_CELLS = 200_000  # of uniforms at a time, which stay in the cache
 _CELLS_A_LINE = 6  # what an instruction, or a rule for one copy, costs in a Budget's units
 
 
@@ -46,7 +46,7 @@ class Player:
     def __init__(self, model: Model, signs: Sequence[Sign], levers: Sequence[Lever], budget: Budget) -> None:
         self._model = model
         self._budget = budget
-        self._sampler = Sampler(model)  # for its random numbers
+        self._draws = Sampler(model).draws
         assembler = Assembler(model)
         self._slots = assembler.slots
         self._program = self._assemble(assembler, signs)
@@ -65,24 +65,26 @@ class Player:
         lines += 2 * (starts[-1] - starts[self._world.first_cap])
         return float(CELL * _CELLS_A_LINE * (lines + rules * self._copies) * len(self._world.phases))
 
-    def returns(self, drafts: Sequence[Draft], episodes: range, seed: int) -> Floats:
-        """(drafts, episodes). Unless a sensor reads numbers, these are the very episodes that `simulate` plays."""
-        cards = self._cards(drafts)
-        moments = range(len(self._world.weights))
-        block = max(_BLOCK_CELLS // (len(moments) * self._sampler.draws), 64)
-        case = self._world.blank_case
-        scratch = kernel.Scratch(
-            case.copy(), case * 0, np.zeros(self._copies, np.int64), np.zeros(len(self._model.caps))
-        )
-        found = []
-        for first in range(0, len(episodes), block):
-            part = episodes[first : first + block]
-            uniforms = np.stack([self._sampler.uniforms(part, moment, seed) for moment in moments], axis=1)
-            found.append(np.empty((len(drafts), len(part))))
-            kernel.play.sized(math.inf)(self._program, self._world, cards, scratch, uniforms, found[-1])
+    def returns(self, drafts: Sequence[Draft], episodes: int, random: np.random.Generator) -> Floats:
+        """(drafts, episodes), on new episodes that all the drafts share."""
+        cards = self.cards(drafts)
+        shape = (len(self._world.weights), self._draws)
+        block = max(_BLOCK_CELLS // math.prod(shape), 1)
+        sizes = np.diff([*range(0, episodes, block), episodes])
+        found = [self.played(cards, random.random((size, *shape))) for size in sizes]
         rules = sum(map(len, drafts)) / len(drafts)
-        self._budget.spent += (len(drafts) + 1) * len(episodes) * self.episode_work(rules)  # the uniforms are one more
+        self._budget.spent += (len(drafts) + 1) * episodes * self.episode_work(rules)  # the uniforms are one more
         return np.hstack(found)
+
+    def played(self, cards: kernel.Cards, uniforms: Floats) -> Floats:
+        """(cards, episodes) returns, for (episodes, steps + 1, draws) uniforms. Unless a sensor reads numbers, a
+        Sampler's uniforms give the very episodes that `simulate` plays."""
+        case = self._world.blank_case
+        spent = np.zeros(len(self._model.caps))
+        scratch = kernel.Scratch(case.copy(), case * 0, np.zeros(self._copies, np.int64), spent)
+        returns = np.empty((len(cards.starts) - 1, len(uniforms)))
+        kernel.play.sized(math.inf)(self._program, self._world, cards, scratch, uniforms, returns)
+        return returns
 
     def _assemble(self, assembler: Assembler, signs: Sequence[Sign]) -> Program:
         model = self._model
@@ -174,7 +176,7 @@ class Player:
                     pools += sign.levels_of(draws_of(model.densities[sensor_name])[:, :, column]).ravel().tolist()
         return _table(readings, 6), np.array(pools, np.uint8), _table(outdated, 3)
 
-    def _cards(self, drafts: Sequence[Draft]) -> kernel.Cards:
+    def cards(self, drafts: Sequence[Draft]) -> kernel.Cards:
         tests: list[tuple[int, int, int]] = []
         settings: list[tuple[int, int]] = []
         accepted: list[Ints] = [np.zeros(0, np.uint8)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from ddn.model.factored import Model
 from ddn.planning.budget import Budget
-from ddn.planning.estimating import episodes_within
+from ddn.planning.estimating import ENOUGH_EPISODES, episodes_within
 from ddn.planning.rules.cards.drafts import (
     Action,
     Draft,
@@ -36,13 +36,14 @@ from ddn.planning.wear import wear_in
 from ddn.simulation.policy import Policy, Valuing
 from ddn.simulation.simulator import run_episodes
 
-_EPISODES = 1_000_000  # in all the races, as far as the least and the most work allow
-_WORK = (10.0, 40.0)
+_STEPS = 60_000_000  # in all the races, as far as the least and the most work allow
+_WORK = (5.0, 20.0)
 _TYPICAL_RULES = 4
 _SWEEPS = 12  # that the usual work is shared among; more effort buys both more sweeps and longer ones
 _IDLE_SWEEPS = 3  # in a row that change nothing, after which the search stops
 _IMITATIONS = 3  # rounds of DAgger before the first sweep
 _LESSON_WORK = 0.25  # for one batch of examples
+_LONGEST_LESSON = 8  # times that, past which its episodes are cut short
 _LESSON_CELLS = 150_000  # levels of signs, in one batch
 _EDITS = 256  # in a sweep
 _FEWEST_EDITS = 32
@@ -51,6 +52,7 @@ _CLEAR = 1.5  # standard errors
 _MOST_EAGER = 10  # each sweep proposes new rules with some eagernesses between 1 and this
 _FEWEST_EPISODES = 8  # for each card, in a round
 _MOST_EPISODES = 100_000
+_FEWEST_STEPS = 30
 _MOST_ACTIONS = 6  # for which new rules are grown at one time
 _JOINT_ACTIONS = 8  # the commonest that set several decisions
 _READING_COST = 0.0005  # of the returns' standard deviation: what a test or a setting must earn to stay on the card
@@ -77,11 +79,14 @@ class _Search:
         self._tests = [test for sign in self._signs for test in sign.tests()]
         self._guard = Guard(model, self._levers)
         self._player = Player(model, self._signs, self._levers, self._budget)
-        self._lesson_weights = lesson_weights(model, weights)
-        self._work = effort * float(np.clip(_EPISODES * self._player.episode_work(_TYPICAL_RULES), *_WORK))
+        self._work = effort * float(np.clip(_STEPS / len(weights) * self._player.episode_work(_TYPICAL_RULES), *_WORK))
         self._budget.allow(self._work)
         self._round_work = self._work / max(_SWEEPS * math.sqrt(effort), 1) / math.log2(_EDITS)
         self._lesson_work = _LESSON_WORK * math.sqrt(effort)
+        weights = lesson_weights(model, weights)
+        self._lesson_weights = weights[
+            : steps_within(model, teacher, len(weights), _LONGEST_LESSON * self._lesson_work)
+        ]
         self._actions: list[Action] = []
         self._reading_cost = 0.0
         self._asked = 0.0  # the work that the teacher has done
@@ -98,7 +103,7 @@ class _Search:
         draft = self._race(list(dict.fromkeys(starts)), 1)[0]
         imitator = Imitator(Examples.joined(lessons))
         imitation = min(starts, key=imitator.regret)
-        self._reading_cost = _READING_COST * float(self._player.returns([draft], range(200), self._new_seed()).std())
+        self._reading_cost = _READING_COST * float(self._player.returns([draft], 200, self._random).std())
         idle = 0
         while self._budget.left > 0 and idle < _IDLE_SWEEPS:
             progress(self._budget.spent / self._work)
@@ -131,11 +136,12 @@ class _Search:
         episodes = min(
             episodes_within(self._model, self._teacher, steps, self._lesson_work), _LESSON_CELLS // max(cells, 1)
         )
+        episodes = max(episodes, _FEWEST_EPISODES)
         if isinstance(self._teacher, Valuing):
             self._asked += steps * self._teacher.choice_work(episodes)
         vocabulary = (self._signs, self._levers)
         return examples_of(
-            self._model, self._teacher, draft, vocabulary, self._lesson_weights, max(episodes, 2), self._new_seed()
+            self._model, self._teacher, draft, vocabulary, self._lesson_weights, episodes, self._new_seed()
         )
 
     def _actions_in(self, examples: Examples) -> list[Action]:
@@ -241,12 +247,11 @@ class _Search:
     def _race(self, drafts: list[Draft], finalists: int) -> list[Draft]:
         """The best few, in order. The first draft runs to the end, and another is put before it only if it gains
         clearly, or is shorter and loses nothing."""
-        seed = self._new_seed()
         each = self._player.episode_work(len(drafts[0]))
         gains = np.zeros((len(drafts), 0))
         while len(drafts) > 1:
             more = int(np.clip(self._round_work / each / len(drafts), _FEWEST_EPISODES, _MOST_EPISODES))
-            returns = self._player.returns(drafts, range(gains.shape[1], gains.shape[1] + more), seed)
+            returns = self._player.returns(drafts, more, self._random)
             gains = np.hstack([gains, returns - returns[0]])
             sizes = np.array([size_of(draft) - size_of(drafts[0]) for draft in drafts])
             means = gains.mean(axis=1) - (self._reading_cost + 1e-12) * sizes
@@ -261,6 +266,13 @@ class _Search:
             drafts = [drafts[k] for k in kept]
             gains = gains[kept]
         return drafts
+
+
+def steps_within(model: Model, policy: Policy, steps: int, work: float) -> int:
+    """So many steps, or fewer if a few episodes of them would take more than some work."""
+    while steps > _FEWEST_STEPS and episodes_within(model, policy, steps, work) < ENOUGH_EPISODES:
+        steps = steps * 3 // 4
+    return steps
 
 
 def _in_turns(sources: Iterable[Sequence[Edit]]) -> list[Edit]:
