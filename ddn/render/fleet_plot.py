@@ -49,7 +49,7 @@ def _time_words(forecast: FleetForecast) -> str:
 def _panel(plot: Plot, axes: Axes, forecast: FleetForecast, measure: str) -> None:
     places = np.arange(1, len(forecast.periods) + 1)
     are_few = len(places) <= _MOST_BARS
-    kinds = forecast.details(JOB) if measure == JOBS else []
+    kinds = [name for name in forecast.details(JOB) if measure == JOBS and forecast.total.figures[name].mean]
     is_stacked = 1 <= len(kinds) <= len(_JOB_COLOURS)
     layers = zip(kinds, _JOB_COLOURS, strict=False) if is_stacked else [(measure, _COLOURS[measure])]
     below = np.zeros(len(places))

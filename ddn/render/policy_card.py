@@ -84,19 +84,7 @@ class PolicyCard(RulePolicy, Records):
     def summary(self) -> list[str]:
         """What it loses, and what that figure rests on."""
         comparison = self.comparison
-        card = f"This card of {counted(len(self.lines), 'rule')}"
-        verb = "costs" if self.policy_return < 0 else "scores" if comparison.criterion == AVAILABILITY else "earns"
-        base = f"the {comparison.in_words(abs(self.policy_return))} that the full policy {verb}"
-        if not (self.loss or self.standard_error):
-            verdict = f"{card} matched {base}, in every simulated episode."
-        else:
-            score = comparison["card"]
-            amount = f"{comparison.in_words(self.loss)} (standard error {rounded(self.standard_error, 2)})"
-            share = "against"
-            if self.relative_loss is not None:
-                low, high = (end / abs(self.policy_return) for end in (score.saving_low, score.saving_high))
-                share = f"or {self.relative_loss:.1%} (95% interval {low:.1%} to {high:.1%}) of"
-            verdict = f"{card} loses {amount}, {share} {base}."
+        verdict = f"This card of {counted(len(self.lines), 'rule')} {self._verdict}."
         if self.is_full and comparison["card"].saving_low > 0:
             verdict += " It has as many rules as were allowed, and more may lose less."
         return [
@@ -104,6 +92,23 @@ class PolicyCard(RulePolicy, Records):
             f"The full policy is {without_caveat(comparison.reference.description)}.",
             f"{comparison.basis()} The search saw none of them. It is a local search, so a better card may exist.",
         ]
+
+    @property
+    def _verdict(self) -> str:
+        comparison = self.comparison
+        verb = "costs" if self.policy_return < 0 else "scores" if comparison.criterion == AVAILABILITY else "earns"
+        base = f"the {comparison.in_words(abs(self.policy_return))} that the full policy {verb}"
+        if not (self.loss or self.standard_error):
+            return f"matched {base}, in every simulated episode"
+        low, high = comparison["card"].saving_low, comparison["card"].saving_high
+        if low <= 0 <= high:
+            return f"is not clearly worse than {base}: at 95% confidence it loses at most {comparison.in_words(high)}"
+        share = "against"
+        if self.relative_loss is not None:
+            low, high = sorted(abs(end / self.policy_return) for end in (low, high))
+            share = f"or {abs(self.relative_loss):.1%} (95% interval {low:.1%} to {high:.1%}) of"
+        amount = f"{comparison.in_words(abs(self.loss))} (standard error {rounded(self.standard_error, 2)})"
+        return f"{'loses' if self.loss > 0 else 'gains'} {amount}, {share} {base}"
 
     def text(self) -> str:
         """The whole card."""
@@ -118,11 +123,9 @@ class PolicyCard(RulePolicy, Records):
 
     def html(self) -> str:
         """One page, with no scripts and no network requests."""
-        import jinja2  # only a page needs it
+        from ddn.render.pages import PAGES  # only a page needs Jinja
 
-        loader = jinja2.PackageLoader("ddn.render", "")
-        environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-        return environment.get_template("card.html.jinja").render(card=self, style=style)
+        return PAGES.get_template("card.html.jinja").render(card=self, title=f"Card for {self.model.name}", style=style)
 
     def save(self, path: PathLike) -> None:
         """As .txt, .csv or .html for people, or as a .yaml file of rules."""

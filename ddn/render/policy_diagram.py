@@ -12,6 +12,7 @@ from ddn.inference.evidence import EvidenceLike, known
 from ddn.model.factored import Compilable, Model
 from ddn.planning.policy_graph import Arc, Node, Route, Target, Work, policy_graph
 from ddn.planning.probing import Pictured, Probe
+from ddn.planning.work import work_in
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
 from ddn.render.graph_parts import ACTION_LOOK, CUT_OFF_LOOK, ENDING_LOOK, STUB_LOOK, caption, labelled_arc, stacked
@@ -54,8 +55,8 @@ def draw_policy(
     graph = styled_graph("policy", nodesep="0.25", ranksep="0.25", **({"label": caption(notes)} if notes else {}))
     graph.node("None", "start" if belief is None else "now", **STUB_LOOK)
     for number, node in enumerate(found.nodes):
-        label = stacked(assignment_lines(node.action), _belief_lines(node), bold=True, pale=False)
-        graph.node(str(number), label, **ACTION_LOOK)
+        label = stacked(_action_lines(model, node.action), _belief_lines(node), bold=True, pale=False)
+        graph.node(str(number), label, **ACTION_LOOK | {"fillcolor": _fill(model, node.action)})
     parallel: dict[tuple[int | None, Target], list[Arc]] = defaultdict(list)
     for arc in found.arcs:
         parallel[arc.source, arc.target].append(arc)
@@ -96,6 +97,20 @@ def draw_policy(
         label = stacked(_route_lines(route), small=True)
         labelled_arc(graph, str(route.source), work_node(route.work), label, False, style="dotted", penwidth="1.5")
     return Diagram(graph)
+
+
+def _action_lines(model: Model, action: dict[str, str]) -> list[str]:
+    """Of several decisions, those that keep their defaults are left out."""
+    if len(action) == 1:
+        return assignment_lines(action)
+    return assignment_lines(model.jobs(action), named=True) or ["no job"]
+
+
+def _fill(model: Model, action: dict[str, str]) -> str:
+    """So that work stands out from inspecting, and that from waiting."""
+    if None in model.defaults.values():
+        return style.DECISION_FILL
+    return style.UTILITY_FILL if work_in(model, action) else style.DECISION_FILL if model.jobs(action) else style.PANEL
 
 
 def _work_lines(model: Model, work: Work) -> list[str]:

@@ -63,19 +63,10 @@ class Dispatch(Records):
 
     def summary(self) -> list[str]:
         waiting = len(self.jobs) - self.cut_off
-        taken = (
-            []
-            if self.crew is None
-            else [f"{amount_in_words(self.crew_used)} of the crew's {amount_in_words(self.crew)}"]
-        )
-        if self.cap is not None:
-            taken.append(
-                f"{amount_in_words(self.spent or 0)} of the cap of {self.units.money(amount_in_words(self.cap))}"
-            )
-        headline = f"Do {counted(self.cut_off, 'job')} now, with {' and '.join(taken)}."
-        if not self.cut_off:
-            headline = "No job fits the limits." if waiting else "No job is worth doing now."
-        lines = [headline + f" {waiting:,} more must wait." * bool(waiting and self.cut_off)]
+        lines = ["No job fits the limits." if waiting else "No job is worth doing now."]
+        if self.cut_off:
+            headline = f"Do {counted(self.cut_off, 'job')} now" + f", and let {waiting:,} wait" * bool(waiting)
+            lines = [f"{headline}.", f"That takes {' and '.join(self._taken())}."]
         if oversize := [f"{job.job} for {job.unit}" for job in self.jobs if _is_oversize(job, self.crew, self.cap)]:
             lines.append(
                 f"Over the limits even alone, and so never done: {listed(oversize, 3)}" + "." * (len(oversize) <= 3)
@@ -89,6 +80,12 @@ class Dispatch(Records):
         if self.gap:
             lines.append(f"Another choice of jobs may be better, by at most {significant(self.gap, 2)}.")
         return lines
+
+    def _taken(self) -> Iterator[str]:
+        if self.crew is not None:
+            yield f"{amount_in_words(self.crew_used)} of the crew's {amount_in_words(self.crew)}"
+        if self.cap is not None:
+            yield f"{amount_in_words(self.spent or 0)} of the cap of {self.units.money(amount_in_words(self.cap))}"
 
 
 def _is_oversize(job: Job, crew: float | None, cap: float | None) -> bool:

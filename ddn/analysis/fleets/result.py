@@ -97,7 +97,7 @@ class FleetForecast(Records):
     def tables(self, most: int) -> list[dict[str, list[str]]]:
         """The totals, and any details that are few, as columns of text by heading. Each has a row for the whole and for
         each period; or for at `most` so many periods, evenly spaced."""
-        jobs = self.details(JOB)
+        jobs = [name for name in self.details(JOB) if self.total.figures[name].mean]
         details = jobs * (1 < len(jobs) <= _MOST_DETAILS) + self.details(ENDING)[:_MOST_DETAILS]
         return [self._table(measures, most) for measures in (self.headlines, details) if measures]
 

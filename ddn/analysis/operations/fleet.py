@@ -98,6 +98,8 @@ class WorkList(Records):
             for item in self.items
         )
         lines = [f"{counted(len(self.items), 'unit')}: {', '.join(f'{n:,} {kind}' for kind, n in kinds.items())}."]
+        if kinds.keys() == {"on the defaults"}:
+            lines = [f"No job is worth doing now, for {counted(len(self.items), 'unit')}."]
         if None in self.defaults.values():
             lines.append(
                 "Delay has no cost to rank by until every decision has a `default`, so the lowest value comes first."

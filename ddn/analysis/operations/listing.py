@@ -28,11 +28,13 @@ class Listing:
 
 
 def listing_of(model: Model, work: WorkList, top: int, with_idle: bool = False) -> Listing:
-    """At most `top` rows. Few of them are for units with nothing to do, unless it is `with_idle` ones."""
+    """At most `top` rows. Unless it is `with_idle` units, few are shown, and none if no unit has anything to do."""
     if work.dispatch:
         return _of_jobs(model, work, work.dispatch, top)
     defaults = default_action(model)
     idle = [rank for rank, item in enumerate(work.items) if item.status == RUNNING and item.action == defaults]
+    if not with_idle and len(idle) == len(work.items):
+        return Listing([], [], [], None, "", work.summary())
     ranks = sorted({*range(len(work.items))} - {*idle[len(idle) if with_idle else _MOST_IDLE :]})[:top]
     items = [work.items[rank] for rank in ranks]
     columns = {
@@ -112,7 +114,7 @@ def _delay(item: WorkItem) -> str:
 def _loss(cost: float) -> str:
     if cost == math.inf:
         return "cannot wait"
-    return f"{cost:,.0f}" if cost >= 1000 else f"{cost:.2f}" if cost >= 1 else f"{cost:.3g}"
+    return f"{cost:,.0f}" if cost >= 100 else f"{cost:.2f}" if cost >= 1 else f"{cost:.3g}"
 
 
 def _cost(amount: float) -> str:

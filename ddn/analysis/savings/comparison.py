@@ -183,7 +183,7 @@ class Comparison(Records):
             text += ", less the first third"
         if 0 < self.uncovered < 1:
             text += f" ({min(1 - self.uncovered, 0.999):.1%} of the discounted future)"
-        return f"{text}, with the same luck for every policy."
+        return f"{text}, with common random numbers."
 
     def _against(self, rival: Score, called: str) -> str:
         name = self.reference.name

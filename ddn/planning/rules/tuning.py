@@ -101,6 +101,7 @@ class Tuner:
         return [slot for role in Role for slot in slots if slot.role is role and slot.ladders]
 
     def policy(self, settings: Sequence[Setting]) -> RulePolicy:
+        settings = list({setting.words: setting for setting in settings}.values())  # two slots may hold one rule
         rules = [rule for setting in settings for rule in setting.write(setting.least)]
         words = "; ".join(setting.words for setting in settings) or "the default decisions"
         return replace(rule_policy(self._model, rules, words), needs_history=False)

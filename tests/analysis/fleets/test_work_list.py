@@ -188,8 +188,10 @@ def test_the_command_lists_jobs_about_a_cut_off_line(tmp_path, monkeypatch):
     Path("fleet.csv").write_text("unit,step,grade\n" + "".join(f"v{k},start,good\n" for k in range(9)))
     assert "No job is worth doing now." in command("worklist valve.yaml fleet.csv --crew 9 -o jobs.csv")
     assert len(Path("jobs.csv").read_text().splitlines()) == 1
-    assert command("worklist valve.yaml fleet.csv").count("nothing") == 3
+    assert command("worklist valve.yaml fleet.csv").startswith("No job is worth doing now, for 9 units.")
     assert command("worklist valve.yaml fleet.csv --top 9").count("nothing") == 9
+    Path("fleet.csv").write_text(Path("fleet.csv").read_text() + "w,start,failed\n")
+    assert command("worklist valve.yaml fleet.csv").count("nothing") == 3
 
 
 def test_a_unit_of_many_parts_gets_as_many_of_its_jobs_as_fit():
