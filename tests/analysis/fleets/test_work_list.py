@@ -78,7 +78,7 @@ def test_a_lesser_job_stands_in_for_one_that_does_not_fit(tmp_path):
     rows = work.to_frame().query("unit == 'v0'")
     assert list(zip(rows.job, rows.status, strict=True)) == [("job=repair", "do"), ("job=replace", "defer")]
     assert rows.instead_of.iloc[0] == "job=replace"
-    assert "never done: job=replace for v0" in work.dispatch.summary()[1]
+    assert "never done: job=replace for v0" in work.dispatch.summary()[2]
 
 
 def test_jobs_that_cannot_wait_come_first_or_the_limits_are_refused(tmp_path):
