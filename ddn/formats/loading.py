@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from ddn.arguments import names_wrong_arguments
 from ddn.errors import DDNError, located, unknown
 from ddn.files import PathLike, bundled_networks
-from ddn.formats.model_file import Kind, read_model_file, write_model_file
+from ddn.formats.model_file import read_model_file, write_model_file
 from ddn.formats.outputs import model_output
 from ddn.formats.packing import format_suffix, within_memory
 from ddn.model.factored import model_of
-from ddn.network.blueprint import Blueprint
+from ddn.network.blueprint import Blueprint, Kind, recast
 from ddn.network.roles import check_roles
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ def load(
 
 def load_as(
     kind: type[Kind], model: PathLike, parameters: Mapping[str, float | str] | None, roles: Mapping[str, str] | None
-) -> "Kind | DynamicDecisionNetwork":
-    """As `load`. A model file, `.xdsl` or `.bif` can be read as a bare `Blueprint`, which does not wait for pgmpy."""
+) -> Kind:
+    """As `load`. A bare `Blueprint` does not wait for pgmpy."""
     if not isinstance(model, str | os.PathLike):
         raise DDNError(f"`model` is a file's path or a bundled network's name, but this is a {type(model).__name__}")
     path = Path(model)
@@ -61,13 +61,13 @@ def load_as(
             return read_model_file(kind, path, parameters, _read_foreign)
         read = _read_foreign(path, roles or {})
         with located(str(path)):
-            network = kind.from_document(read) if isinstance(read, dict) else read
+            network = kind.from_document(read) if isinstance(read, dict) else recast(read, kind)
             network = network.with_parameters(parameters) if parameters else network
             network.compile()
     return network
 
 
-def _read_foreign(path: Path, roles: Mapping[str, str]) -> "dict[str, Any] | DynamicDecisionNetwork":
+def _read_foreign(path: Path, roles: Mapping[str, str]) -> dict[str, Any] | Blueprint:
     """A network, or a document for one. Each reader is imported only when it is needed."""
     suffix = format_suffix(path)
     if suffix == ".xdsl":

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import yaml
@@ -18,14 +18,13 @@ from ddn.formats.packing import format_suffix, write_lines
 from ddn.model.table import Table
 from ddn.model.variables import STEP, Variable, base_name
 from ddn.network.addresses import Slot, find, slots_in
-from ddn.network.blueprint import Blueprint
+from ddn.network.blueprint import Blueprint, Kind
 from ddn.network.expressions import evaluate
 from ddn.network.plain import as_map, is_list, within
 from ddn.network.schema import json_schema
 from ddn.network.specification import SHORTHANDS, Specification
 from ddn.network.statements import NamedTable, aligned, names_in, parents_in
 
-Kind = TypeVar("Kind", bound=Blueprint)
 FORMAT_VERSION = 1
 YAML_SUFFIXES = (".yaml", ".yml")
 _MOST_AS_ROWS = 1000  # up to here, rows are easier to read than cells, however many of them are 0

@@ -1,7 +1,5 @@
 """The compiled form of a network: validated, immutable, and still factored."""
 
-import hashlib
-import json
 import math
 import operator
 from bisect import bisect_right
@@ -13,15 +11,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ddn.arrays import Bools, Ints, without_rounding_noise
+from ddn.arrays import Bools, Ints
 from ddn.errors import DDNError, EvidenceError, located, unknown
 from ddn.model.attributes import Attribute, AttributeValues, in_words
 from ddn.model.caps import Cap
 from ddn.model.counts import Count as Count
 from ddn.model.counts import FirstMatch as FirstMatch
 from ddn.model.counts import sizes_behind, without_counts
-from ddn.model.distributions import DEFAULT_FAMILY, FAMILIES
 from ddn.model.distributions.density import Density
+from ddn.model.fingerprint import fingerprint_of
 from ddn.model.limits import Limit
 from ddn.model.long_run import AVAILABILITY, DISCOUNTED, LongRun
 from ddn.model.stages import ONE_STAGE, Stages
@@ -450,32 +448,8 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of all that a policy depends on. Saved policies hold it, so its recipe is part of their format."""
-        variables = [(each.name, self.labels_of(each)) for each in (*self.states, *self.decisions, *self.emitters)]
-        settings: list[object] = [self.discount, self.horizon, self.read_at_start, self.phase_starts]
-        if self.stages.count > 1:
-            settings.append(sorted(self.stages.numbers.items()))
-        if self.is_averaged:
-            settings.append(self.criterion)
-        settings += [[cap.at_most, cap.period] for cap in self.caps]
-        endings = {ENDING: self.ending.worth if self.ending else None}
-        observed = [state.name for state in self.observed]
-        digest = hashlib.sha256(json.dumps([variables, observed, settings, endings]).encode())
-        for name, table in self.tables():
-            # A numeric sensor counts as it is stated, so that its bins may change without outdating a policy.
-            if density := self.densities.get(name):
-                table = density.regimes
-                if type(density) is not FAMILIES[DEFAULT_FAMILY]:
-                    digest.update(density.name.encode())
-                for numbers in density.parameters:
-                    digest.update(without_rounding_noise(numbers + 0.0, 32).astype("<f8").tobytes())
-            # So do rules, wherever they fit in one table.
-            table = self.as_stated(table)
-            for part in (table, *(term for each in self.counts_in(table) if each.stands_for for term in each.terms)):
-                digest.update(json.dumps([name, part.axes]).encode())
-                digest.update(part.keys.astype("<i8").tobytes())
-                digest.update(without_rounding_noise(part.weights, 32).astype("<f8").tobytes())
-        return digest.hexdigest()
+        """A digest of all that a policy depends on."""
+        return fingerprint_of(self)
 
 
 class Compilable(Protocol):

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from ddn.arguments import names_wrong_arguments
 from ddn.errors import ModelError, unknown
@@ -22,6 +22,8 @@ from ddn.records import picture_html
 
 if TYPE_CHECKING:
     from ddn.model.tabular import MDP, POMDP
+
+Kind = TypeVar("Kind", bound="Blueprint")
 
 
 class _ReadOnlyParameters(dict[str, float]):
@@ -52,6 +54,13 @@ def set_parameter(specification: Specification, name: str, value: float | str) -
     address = find_parameter(specification, name, (*settings, *specification.attributes))
     numbers = difference_for(specification, address).others if address.copy else address.siblings(specification)
     numbers[address.name] = value
+
+
+def recast(blueprint: "Blueprint", kind: type[Kind]) -> Kind:
+    """The same network as another class, with any model that it has compiled. The first is not to be used again."""
+    network = kind._from_specification(blueprint._specification)
+    network._model = blueprint._model
+    return network
 
 
 def _setting(key: str) -> Any:

@@ -111,6 +111,8 @@ class Compiler:
         discount = discount_of(self.specification, self.parameters)
         with placed_as_written(self._stated):
             compiled = {variant: self.nodes_of(variant) for variant in self.scopes}
+            for variant, each in compiled.items():
+                each.sensors = with_bins(each.sensors, bool(variant.component))
         nodes = compiled[self.shared]
         for component, copies in self.copies.items():
             for prefix, variant in copies.items():
@@ -252,6 +254,7 @@ class Compiler:
         return range(self.horizon)
 
     def nodes_of(self, variant: Variant) -> Nodes:
+        """Numeric sensors have no bins yet: they read their regimes."""
         for address, slot in variant.slots.items():
             if slot.table is None and address.key and not (address.is_next and self.specification.static):
                 with variant.within_slot(slot, label=address.name):
@@ -263,7 +266,7 @@ class Compiler:
         counts: list[Count] = []
         return Nodes(
             states,
-            with_bins(sensors, bool(variant.component)),
+            sensors,
             _utilities(variant, "utilities", scope, counts),
             _utilities(variant, "final_utilities", scope, counts),
             list(_forbidden(variant, scope.of("forbidden"), counts)),

@@ -14,7 +14,7 @@ from ddn.formats.foreign.cassandra_tables import ACTION, EVERY, NEXT_STATE, OBSE
 from ddn.formats.foreign.tokens import discount, network_name, number, number_block, value_count
 from ddn.model.table import Table
 from ddn.model.variables import Numbered, Variable
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.draft import Draft
 from ddn.network.rounding import distribution, normalised
 
 _DECLARATIONS = {"states": STATE, "actions": ACTION, "observations": OBSERVATION}
@@ -41,7 +41,7 @@ _NAME = re.compile(r"[^\W\d_][\w-]*")
 _DETACHED_SIGN = re.compile(r"(?<!\S)([+-])\s+")
 
 
-def read_cassandra(path: PathLike) -> DynamicDecisionNetwork:
+def read_cassandra(path: PathLike) -> Draft:
     """A checked network over `state`, `action` and, unless the file is an MDP, `observation`."""
     # Comments come in any encoding.
     text = _COMMENT.sub("", read_bytes(path).decode("utf-8-sig", errors="replace"))
@@ -105,14 +105,14 @@ class _Reader:
         elif body:
             raise ModelError(f"expected a statement such as `discount:` or `states:`, not {body.split()[0][:40]!r}")
 
-    def network(self, name: str) -> DynamicDecisionNetwork:
+    def network(self, name: str) -> Draft:
         if not self.tables:
             raise ModelError("there is no `T:` statement; a file needs `states:`, `actions:` and then transitions")
         transition = self._probabilities("T")
         reading = self._probabilities("O") if "O" in self.tables else None
         with located("R"):
             reward = self.tables["R"].reward_table(transition, reading)
-        network = DynamicDecisionNetwork(name, discount=self.discount)
+        network = Draft(name, discount=self.discount)
         network.add_decision(ACTION, self.variables[ACTION].labels)
         labels = self.variables[STATE].labels
         network.add_state(STATE, labels, initial=self._initial, next=transition, observed=reading is None)

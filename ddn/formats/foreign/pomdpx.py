@@ -19,7 +19,7 @@ from ddn.formats.foreign.xml_tree import only_child, parse_xml
 from ddn.model.naming import unused
 from ddn.model.table import MOST_CELLS, Table
 from ddn.model.variables import STEP, Variable, next_name
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.draft import Draft
 from ddn.network.plain import as_flag
 from ddn.network.rounding import normalised
 from ddn.network.scope import checked_shape
@@ -48,7 +48,7 @@ class _Declared(Variable):
     role: str
 
 
-def read_pomdpx(path: PathLike) -> DynamicDecisionNetwork:
+def read_pomdpx(path: PathLike) -> Draft:
     """A checked network with one node for each of the file's variables."""
     reader = _Reader(*parse_xml(path))
     try:
@@ -75,13 +75,13 @@ class _Reader:
     def place(self) -> str:
         return f"line {self.lines[self.element]}" + (f", {self.subject}" if self.subject else "")
 
-    def network(self, name: str) -> DynamicDecisionNetwork:
+    def network(self, name: str) -> Draft:
         if self.root.tag != "pomdpx":
             raise ModelError(f"the root element must be <pomdpx>, not <{self.root.tag}>")
         self._children(self.root, "Description", "Discount", "Variable", *_SECTIONS)
         description = " ".join(self.root.findtext("Description", "").split())
         self.element = self._only(self.root, "Discount")
-        network = DynamicDecisionNetwork(name, discount=discount(self.element.text or ""), description=description)
+        network = Draft(name, discount=discount(self.element.text or ""), description=description)
         self._declare(self._only(self.root, "Variable"))
         for section in _SECTIONS:
             for holder in self.root.findall(section):
@@ -236,7 +236,7 @@ class _Reader:
                 f"the tables and their entries cover over {MOST_WRITTEN_CELLS:,} cells; give the tables fewer parents"
             )
 
-    def _add(self, network: DynamicDecisionNetwork, variable: _Declared) -> None:
+    def _add(self, network: Draft, variable: _Declared) -> None:
         self.element = self.declarations[variable.spelling]
         self.subject = variable.spelling
         if variable.role == _ACTION:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas
@@ -33,9 +33,13 @@ from ddn.learning.proposing.relevance import irrelevant_columns
 from ddn.learning.proposing.saving import save_with_costs
 from ddn.learning.proposing.start import REPLACE, Shape, Start, outline
 from ddn.model.distributions import FAMILIES
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.model.factored import Compilable
+from ddn.network.blueprint import Blueprint
 from ddn.records import Records
 from ddn.wording import counted
+
+if TYPE_CHECKING:
+    from ddn.network.network import DynamicDecisionNetwork
 
 MOST_STAGES = 200  # with the most speeds, a saved model then has 2,000 rules
 MOST_SPEEDS = 10
@@ -56,7 +60,7 @@ _GAIN_A_ROW = 1e-4  # a fit stops at this gain in log-likelihood, which is too s
 @dataclass(frozen=True, eq=False)
 class _Candidate:
     start: Start
-    network: DynamicDecisionNetwork  # with the numbers that the fit began from
+    network: Blueprint  # with the numbers that the fit began from
     fit: Fit
     bic: float
 
@@ -73,7 +77,7 @@ class Proposal(Records):
         return self._best.fit
 
     @property
-    def network(self) -> DynamicDecisionNetwork:
+    def network(self) -> "DynamicDecisionNetwork":
         return self.fit.network
 
     @property
@@ -305,7 +309,7 @@ class _Search:
         lives = candidate.start.lives
         if not (np.nanmin(lives.numbers, axis=0) >= 0).any():  # only a Gaussian reads below 0
             return False
-        network = candidate.fit.network
+        network = candidate.fit.compile()
         logs = self._logs_for(network)[: lives.units[:_ROWS_FOR_FAMILIES][-1] + 1]
         chances = np.vstack([each.marginal(self._roles.stage) for each in Filter(network).run_many(logs, smooth=True)])
         draws = np.random.default_rng(0).random((len(chances), 1))
@@ -334,7 +338,7 @@ class _Search:
             self._found[shape] = min(rivals, key=lambda each: each.bic)
         return self._found[shape]
 
-    def _logs_for(self, network: DynamicDecisionNetwork) -> list[Log]:
+    def _logs_for(self, network: Compilable) -> list[Log]:
         return [replace(log, model=network.compile()) for log in self._logs]
 
     def _tell(self, done: float, width: float, share: float) -> None:

@@ -19,7 +19,7 @@ from ddn.learning.proposing.columns import FAILED, Roles
 from ddn.learning.proposing.families import fitted_member
 from ddn.learning.proposing.lives import Lives
 from ddn.model.distributions import FAMILIES
-from ddn.network.network import DynamicDecisionNetwork
+from ddn.network.draft import Draft
 
 REPLACE = "replace"
 _SUDDEN = 0.01  # the share of a stage's exits that skip all the later stages, to begin with
@@ -33,7 +33,7 @@ class Shape:
     renewals: tuple[str, ...] = ()
 
 
-def outline(roles: Roles) -> DynamicDecisionNetwork:
+def outline(roles: Roles) -> Draft:
     """A network with the same sensors in the same order and no knowledge, through which to read the logs."""
     network = _bare(roles)
     network.add_state(roles.stage, ["working", FAILED], initial=[0.5, 0.5], next=[0.5, 0.5])
@@ -46,14 +46,14 @@ def outline(roles: Roles) -> DynamicDecisionNetwork:
     return network
 
 
-def _add_discrete(network: DynamicDecisionNetwork, roles: Roles, name: str, reading: list[Any]) -> None:
+def _add_discrete(network: Draft, roles: Roles, name: str, reading: list[Any]) -> None:
     values = roles.discrete[name]
     blank = values[0] if name == roles.failure and roles.only_failures_are_marked else None
     network.add_sensor(name, values, thresholds=roles.thresholds.get(name), blank=blank, reading=reading)
 
 
-def _bare(roles: Roles) -> DynamicDecisionNetwork:
-    network = DynamicDecisionNetwork(PROPOSED, discount=0.99)
+def _bare(roles: Roles) -> Draft:
+    network = Draft(PROPOSED, discount=0.99)
     options = roles.options or ["none", REPLACE]
     network.add_decision(roles.control, options, options[0])
     if roles.ends_in_failure:
@@ -76,7 +76,7 @@ class Start:
         if self.roles.can_fail:
             self.values.append(FAILED)
 
-    def networks(self) -> list[DynamicDecisionNetwork]:
+    def networks(self) -> list[Draft]:
         """Stages of equal length suit gradual wear, and stages of equal width in the readings a short, late one."""
         count = self.shape.stages
         age = self._shares_of_life()
@@ -106,7 +106,7 @@ class Start:
         low, high = np.quantile(score, [0.005, 0.995])  # so that a few wild readings do not set the scale
         return np.asarray((score - low) / (high - low)) if high > low else age
 
-    def _network(self, stages: Ints) -> DynamicDecisionNetwork:
+    def _network(self, stages: Ints) -> Draft:
         roles = self.roles
         network = _bare(roles)
         speeds = [f"v{k + 1}" for k in range(self.shape.speeds)]
@@ -159,7 +159,7 @@ class Start:
     def _by_stage(self, thens: Sequence[Any]) -> list[dict[str, Any]]:
         return [{"if": {self.roles.stage: value}, "then": then} for value, then in zip(self.values, thens, strict=True)]
 
-    def _add_gaussian(self, network: DynamicDecisionNetwork, stages: Ints) -> None:
+    def _add_gaussian(self, network: Draft, stages: Ints) -> None:
         columns = self.roles.gaussian
         table = pandas.DataFrame(self.lives.numbers, columns=self.roles.numeric)[columns]
         means = table.groupby(stages).mean().reindex(range(len(self.values))).interpolate().bfill()
