@@ -17,6 +17,7 @@ from ddn.model.table import Assignment
 from ddn.model.variables import NEXT, Variable
 from ddn.network.expressions import is_literal, span
 from ddn.network.scope import positions_named
+from ddn.planning.wear import Wear, wear_in
 
 EventLike: TypeAlias = str | Mapping[str, object] | Iterable[str]
 
@@ -46,6 +47,12 @@ class Quantities:
             raise DDNError(f"{name} is a group; name one of its columns: {listed(self.model.densities[name].columns)}")
         known = dict.fromkeys([*map(self.model.generic, self.by_name), *self.by_name])
         raise DDNError(unknown("state variable, count or sensor", name, known))
+
+
+def counted_wears(model: Model) -> list[Wear]:
+    """Whose failures are counted by default: all that are stated; or else the costliest, and all that fail like it."""
+    wears = wear_in(model)
+    return [each for each in wears if model.failures or each.states[0].values == wears[0].states[0].values]
 
 
 def true_case(model: Model, states: Ints, readings: Ints, numbers: Mapping[str, Floats] = {}) -> dict[str, Any]:

@@ -23,7 +23,7 @@ Marginals: TypeAlias = Mapping[str, Chances]
 
 
 @dataclass
-class Evidence:
+class NodeEvidence:
     values: dict[Node, str] = field(default_factory=dict)  # that were seen or chosen
     chances: dict[Node, Chances] = field(default_factory=dict)  # of the other nodes; on a plate, the copies' mean
 
@@ -59,7 +59,7 @@ def check_belief(model: Model, belief: Marginals) -> None:
                 raise DDNError(f"belief: {name}={value} has probability {chance}; give one between 0 and 1")
 
 
-def static_evidence(model: Model, nodes: Iterable[Node], belief: Marginals, log: Log | None) -> Evidence:
+def static_evidence(model: Model, nodes: Iterable[Node], belief: Marginals, log: Log | None) -> NodeEvidence:
     """A finding is shown for as long as it is certain, which a repair may end. Unread sensors get their forecasts."""
     read = _readings(log, range(len(log))) if log else {}
     found = read.keys() | _findings(model, belief) | {state.name for state in model.observed}
@@ -69,7 +69,7 @@ def static_evidence(model: Model, nodes: Iterable[Node], belief: Marginals, log:
             chances[sensor.name] = _forecast(sensor, source, belief)
             if source in found:
                 found.add(sensor.name)
-    evidence = Evidence()
+    evidence = NodeEvidence()
     for node in nodes:
         name = node.item.name
         if chances.get(name):
@@ -79,14 +79,14 @@ def static_evidence(model: Model, nodes: Iterable[Node], belief: Marginals, log:
     return evidence
 
 
-def present_evidence(outline: Outline, nodes: Iterable[Node], belief: Marginals, log: Log | None) -> Evidence:
+def present_evidence(outline: Outline, nodes: Iterable[Node], belief: Marginals, log: Log | None) -> NodeEvidence:
     """Slice 0 is the step that comes next, or that is under way. For a model of one step, it stays that step."""
     stage = _stages_taken(outline.model, belief)
     whole_steps = range(len(log or ()) - bool(stage))
     last_step = _readings(log, whole_steps[-1:]) if log else {}
     this_step = _step_so_far(belief, log) if stage else {}
     chances = _by_item(outline.model, belief)
-    evidence = Evidence()
+    evidence = NodeEvidence()
     for node in nodes:
         name = base_name(node.item.name)
         item = outline.items.get(name, node.item)

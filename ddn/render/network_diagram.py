@@ -15,7 +15,7 @@ from ddn.model.variables import base_name
 from ddn.planning.troubleshooting.problem import problem_in
 from ddn.render import style
 from ddn.render.diagram import Diagram
-from ddn.render.evidence import Evidence, Marginals, belief_after, check_belief, present_evidence, static_evidence
+from ddn.render.evidence import Marginals, NodeEvidence, belief_after, check_belief, present_evidence, static_evidence
 from ddn.render.graph_parts import caption
 from ddn.render.labels import figure
 from ddn.render.layered_layout import in_layers
@@ -148,7 +148,7 @@ class _Drawing:
         slices = slices_of(self._outline, steps, from_start=from_start, to_horizon=to_horizon)
         return self._informed(slices.of_items(items), is_tidy)
 
-    def _in_layers(self, slices: Slices, evidence: Evidence, titles: Sequence[str] = ()) -> Diagram:
+    def _in_layers(self, slices: Slices, evidence: NodeEvidence, titles: Sequence[str] = ()) -> Diagram:
         shapes = shapes_of(self._model, slices.nodes, evidence, self._marks, titles)
         return self._captioned(in_layers(slices, shapes, self._plates(slices)))
 

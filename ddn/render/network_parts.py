@@ -12,7 +12,7 @@ from ddn.model.factored import Ending, Model
 from ddn.planning.troubleshooting.problem import Problem
 from ddn.render import style
 from ddn.render.diagram import POINTS_PER_INCH, label_sizes
-from ddn.render.evidence import Chances, Evidence
+from ddn.render.evidence import Chances, NodeEvidence
 from ddn.render.labels import figure
 from ddn.render.slices import Arc, ArcKind, Item, Node, Role
 from ddn.wording import probability
@@ -99,7 +99,7 @@ def troubleshooting_marks(model: Model, problem: Problem) -> list[Mark]:
 
 
 def shapes_of(
-    model: Model, nodes: list[Node], evidence: Evidence, marks: Iterable[Mark], titles: Sequence[str] = ()
+    model: Model, nodes: list[Node], evidence: NodeEvidence, marks: Iterable[Mark], titles: Sequence[str] = ()
 ) -> dict[Node, Shape]:
     """With `titles`, each node names its slice."""
     by_name: dict[str, list[Mark]] = {}
@@ -129,7 +129,7 @@ def add_arcs(graph: graphviz.Digraph, arcs: list[Arc], shapes: Mapping[Node, Sha
         graph.edge(shapes[tail].name, shapes[head].name, **(colour | _ARC_LOOKS[kind]))
 
 
-def _look(model: Model, node: Node, evidence: Evidence, marks: list[Mark]) -> _Look:
+def _look(model: Model, node: Node, evidence: NodeEvidence, marks: list[Mark]) -> _Look:
     item = node.item
     attributes, stretch, margin = _LOOKS[item.role]
     lines = _ending_lines(model.ending) if model.ending and item.role == "ending" else [_bare(item)]

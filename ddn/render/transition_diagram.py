@@ -11,7 +11,7 @@ from ddn.errors import DDNError, TooLargeError
 from ddn.inference.evidence import EvidenceLike, known
 from ddn.model.factored import Compilable
 from ddn.model.flatten import flatten_to_mdp
-from ddn.planning.probing import Pictured, Probe, check_belief, ending_names
+from ddn.planning.probing import Pictured, Probe, ending_names
 from ddn.render import style
 from ddn.render.diagram import Diagram, styled_graph
 from ddn.render.graph_parts import ENDING_LOOK, caption, labelled_arc, stacked
@@ -31,7 +31,6 @@ def draw_transitions(network: Compilable, policy: Pictured = None, *, evidence: 
     Tables that vary with the step are drawn at the step of the `evidence`, or at the first.
     """
     model, belief = known(network, evidence)
-    check_belief(model, belief)
     states, actions = model.state_space, model.action_space
     if states.size > MOST_STATES:
         raise TooLargeError(f"a transition graph has at most {MOST_STATES} states; draw this model's network instead")

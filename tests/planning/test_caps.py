@@ -393,14 +393,14 @@ def test_a_bad_cap_is_refused(cap, message):
         Fans(0, caps={"money": cap}).network().compile()
 
 
-def test_the_knapsack_fits_and_is_near_the_best():
+@pytest.mark.parametrize("room", [[1], [1, 1.5], [1, 9, 1.5]])
+def test_the_knapsack_fits_and_is_near_the_best(room):
     random = np.random.default_rng(0)
-    values, costs = random.random((60, 5, 3)), random.random((60, 5, 3, 1))
+    values, costs = random.random((60, 5, 3)), random.random((60, 5, 3, len(room)))
     values[..., 0] = costs[..., 0, :] = 0
     every = np.array(list(itertools.product(range(3), repeat=5)))
-    best = np.where(costs[:, range(5), every, 0].sum(axis=2) <= 1, values[:, range(5), every].sum(axis=2), 0).max(
-        axis=1
-    )
-    chosen = (np.arange(60)[:, None], range(5), best_within(values, costs, np.ones((60, 1))))
-    assert costs[chosen].sum(axis=1).max() <= 1
+    fits = (costs[:, range(5), every].sum(axis=2) <= room).all(axis=2)
+    best = np.where(fits, values[:, range(5), every].sum(axis=2), 0).max(axis=1)
+    chosen = (np.arange(60)[:, None], range(5), best_within(values, costs, np.tile(room, (60, 1))))
+    assert (costs[chosen].sum(axis=1) <= room).all()
     assert values[chosen].sum() > 0.98 * best.sum()

@@ -5,7 +5,7 @@ is planned for alone. The present step's limits are kept exactly, by a knapsack 
 
     limits        what a job takes of the crew and of the cap
     units         each unit's belief as of one date
-    knapsack      one action for each unit, within the limits
+    knapsack      the best action for each unit, within the limits
     parts         a unit's model as small POMDPs; `belief_grid` approximates one
     vectors       the value of a part's actions at any belief
     prices        the prices of the crew and of money in each later step

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ddn.analysis.fleets.knapsack import SLACK
 from ddn.analysis.fleets.limits import Demands
 from ddn.analysis.fleets.parts import Part, Starts
 from ddn.arrays import Floats, Ints, Sparse, spans
 from ddn.model.flat_beliefs import distinct_beliefs
+from ddn.planning.capped.knapsack import SLACK
 from ddn.planning.decomposition.dynamics import Dynamics, Stage
 from ddn.planning.decomposition.grid import Grid
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ddn.analysis.fleets.knapsack import SLACK
 from ddn.analysis.fleets.limits import amount_in_words
 from ddn.analysis.fleets.offers import Offers
 from ddn.analysis.fleets.units import Fleet
@@ -15,6 +14,7 @@ from ddn.analysis.health.faults import Fault
 from ddn.analysis.health.suspects import fault_words
 from ddn.arrays import Floats, Ints
 from ddn.errors import listed
+from ddn.planning.capped.knapsack import SLACK
 from ddn.records import Records
 from ddn.units import Units
 from ddn.wording import counted, significant

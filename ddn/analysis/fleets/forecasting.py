@@ -10,7 +10,6 @@ from typing import Protocol
 import numpy as np
 
 from ddn.analysis.events import EventLike
-from ddn.analysis.fleets.knapsack import SLACK, Allotment, Problem, allot
 from ddn.analysis.fleets.limits import Costs, Demands, Efforts, Limits
 from ddn.analysis.fleets.measures import Measures, failures_in
 from ddn.analysis.fleets.offers import Offers, planners_offers, priced_offers
@@ -27,6 +26,7 @@ from ddn.formats.logs.last_seen import AsOf, span_of
 from ddn.inference.engine import silent
 from ddn.inference.log import Log
 from ddn.model.factored import Compilable, model_of
+from ddn.planning.capped.knapsack import SLACK, Allotment, Problem, allot
 from ddn.planning.choosing import PolicyLike, policy_for
 from ddn.planning.planner import Planner
 from ddn.planning.rules.policy import RulePolicy
@@ -262,7 +262,7 @@ def _simulate(
         block = simulator.start(count, np.random.default_rng([first, seed]))
         allotment = Allotment.blank(count, simulator.items)
         for elapsed in range(steps):
-            problem = Problem(*block.offer(elapsed), limits)
+            problem = Problem(*block.offer(elapsed), np.tile(limits, (count, 1)))
             _allot(problem, allotment, simulator.first, elapsed)
             period = int(np.searchsorted(edges, elapsed, side="right")) - 1
             block.advance(elapsed, allotment.chosen, totals[period, first : first + count])

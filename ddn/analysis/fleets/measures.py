@@ -7,14 +7,13 @@ from itertools import compress
 
 import numpy as np
 
-from ddn.analysis.events import Event, EventLike
+from ddn.analysis.events import Event, EventLike, counted_wears
 from ddn.analysis.fleets.limits import Demands
 from ddn.arrays import Bools, Floats, Ints
 from ddn.errors import DDNError
 from ddn.model.factored import Model, State
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, next_name
-from ddn.planning.wear import wear_in
 
 JOBS, FAILURES, SPENDING, NET = "jobs", "failures", "spending", "net"
 JOB, FAILURE, UTILITY = "job", "failure", "utility"  # how the names of their details begin
@@ -23,9 +22,7 @@ JOB, FAILURE, UTILITY = "job", "failure", "utility"  # how the names of their de
 def failures_in(model: Model, stated: EventLike | None) -> dict[str, Bools]:
     """By state variable, the values that count as failed: by default, those that `compare` counts."""
     if stated is None:
-        wears = wear_in(model)
-        counted = (each for each in wears if model.failures or each.states[0].values == wears[0].states[0].values)
-        return {state.name: wear.failed for wear in counted for state in wear.states}
+        return {state.name: wear.failed for wear in counted_wears(model) for state in wear.states}
     failures = {}
     for condition in Event.of(model, stated).conditions:
         for variable in condition.variables:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ddn.analysis.fleets.belief_grid import BeliefGrid, explored
-from ddn.analysis.fleets.knapsack import SLACK, Choice, best_choice, tightest
+from ddn.analysis.fleets.knapsack import Choice, best_choice, tightest
 from ddn.analysis.fleets.limits import Demands, limits_in_words
 from ddn.analysis.fleets.parts import Part, parts_of
 from ddn.analysis.fleets.prices import Cohort, PricedPlans, steps_priced
@@ -27,6 +27,7 @@ from ddn.errors import DDNError, TooLargeError, located
 from ddn.inference.belief import Belief
 from ddn.model.factored import Model
 from ddn.planning.binned import on_bins
+from ddn.planning.capped.knapsack import SLACK
 from ddn.planning.choosing import PolicyLike, check_decisions, planner_for
 from ddn.planning.decomposition.grid import Grid
 from ddn.planning.planner import Planner

@@ -19,8 +19,8 @@ from ddn.arrays import Floats, Ints
 from ddn.inference.belief import BLANK, Beliefs, JointBeliefs, places_in
 from ddn.inference.log import Log
 from ddn.model.factored import Model
-from ddn.model.variables import STEP, next_name
 from ddn.planning.budget import work_of
+from ddn.planning.constrained.flows import step_case
 from ddn.planning.planner import Planner
 from ddn.planning.rules.policy import RulePolicy
 from ddn.planning.rules.record import Record
@@ -152,14 +152,7 @@ class _Episodes:
         states, rows, _ = sampler.step(
             self.states, options, self.step, self.random.random((len(options), sampler.draws))
         )
-        case = {STEP: np.full(len(options), model.phase(self.step))}
-        case |= zip(model.defaults, options.T, strict=True)
-        case |= zip((each.name for each in model.states), self.states.T, strict=True)
-        case |= zip((next_name(each.name) for each in model.states), states.T, strict=True)
-        # A silent sensor's reading is negative, and its silence is its last value.
-        case |= {
-            each.name: rows.readings[:, places_in(model).readables[each.name]] % each.size for each in model.sensors
-        }
+        case = step_case(model, self.step, self.states, options, states, rows.readings)
         for column, amounts in enumerate(self.batch.measures.of(case, len(options), lambda *_: True).T):
             totals[:, column] += np.bincount(self.runs, amounts, len(totals))
         if self.beliefs is not None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ddn.analysis.events import Condition, Event, EventLike, true_case
+from ddn.analysis.events import Condition, Event, EventLike, counted_wears, true_case
 from ddn.analysis.sampling_effort import MOST_STEPS, affordable_decisions, check_sampling, episodes_for
 from ddn.analysis.savings.comparison import Comparison, Score
 from ddn.analysis.savings.rivals import RULES, Rivals
@@ -38,7 +38,8 @@ from ddn.simulation.simulator import run_episodes
 from ddn.simulation.starting import going_on
 from ddn.simulation.watching import Moment
 
-STANDARD = ("planner", *RULES, "myopic", "qmdp", "default")
+_FLAT_PLANNERS = ("myopic", "qmdp")
+STANDARD = ("planner", *RULES, *_FLAT_PLANNERS, "default")
 _UNCOVERED = 0.01  # of the discounted future, which the default steps leave out
 # Defaults that keep a comparison to seconds.
 _MOST_DEFAULT_STEPS = 1000
@@ -146,10 +147,11 @@ def _played(
 
 
 def standard_for(model: Model) -> dict[str, PolicyLike]:
-    """The STANDARD policies, by name. Rules for maintenance make no sense in troubleshooting, which has its own."""
+    """The STANDARD policies, by name. Rules for maintenance make no sense in troubleshooting, which has its own, and
+    the simpler planners know nothing of limits."""
     if problem_in(model):
         return {"planner": "planner", "greedy": GreedyRepairs(model), "default": "default"}
-    return {name: name for name in STANDARD}
+    return {name: name for name in STANDARD if not (model.limits and name in _FLAT_PLANNERS)}
 
 
 class _Onsets:
@@ -186,12 +188,10 @@ def episode_length(model: Model, now: int, steps: int | None) -> tuple[int, floa
 
 
 def _failures(model: Model) -> list[Event]:
-    """All that are stated; or else the costliest, in every part that fails in the same way."""
-    wears = [] if problem_in(model) else wear_in(model)  # in troubleshooting, no fault sets in
+    wears = [] if problem_in(model) else counted_wears(model)  # in troubleshooting, no fault sets in
     by_values: dict[tuple[str, ...], list[State]] = {}
     for wear in wears:
-        if model.failures or wear.states[0].values == wears[0].states[0].values:
-            by_values.setdefault(tuple(wear.values(wear.failed)), []).extend(wear.states)
+        by_values.setdefault(tuple(wear.values(wear.failed)), []).extend(wear.states)
     events = []
     for values, states in by_values.items():
         name = listed(dict.fromkeys(model.generic(state.name) for state in states), 3)
@@ -233,7 +233,7 @@ def _policy(model: Model, rivals: Rivals, given: PolicyLike, belief: Belief | No
     for decision in model.decisions:
         if decision.default is None and given == "default":
             raise DDNError(f"{decision.name} has no default")
-    if given in ("myopic", "qmdp") and model.state_space.size * model.action_space.size > _MOST_FLAT_CELLS:
+    if given in _FLAT_PLANNERS and model.state_space.size * model.action_space.size > _MOST_FLAT_CELLS:
         sizes = f"{amount(model.state_space.size)} states and {amount(model.action_space.size)} actions"
         raise TooLargeError(f"{sizes} are too many to list")
     if given in RULES:

@@ -9,7 +9,7 @@ from ddn.model.factored import Model
 from ddn.model.flatten import flatten_to_mdp
 from ddn.model.limits import ENTRY_RISK, RISK, Limit
 from ddn.model.tabular import MDP
-from ddn.model.variables import ENDING
+from ddn.model.variables import ENDING, STEP, next_name
 
 
 class Flows:
@@ -64,6 +64,17 @@ def _spending(model: Model, limit: Limit) -> MDP:
     ending = model.ending and replace(model.ending, worth=(0.0,) * model.ending.size)
     paying = replace(model, utilities=limit.utilities, final_utilities=limit.final_utilities, ending=ending)
     return flatten_to_mdp(paying)
+
+
+def step_case(model: Model, step: int, before: Ints, options: Ints, after: Ints, readings: Ints) -> dict[str, Ints]:
+    """One step of some simulated episodes, by the names that tables know."""
+    case = {STEP: np.full(len(options), model.phase(step))}
+    case |= zip(model.defaults, options.T, strict=True)
+    case |= zip((each.name for each in model.states), before.T, strict=True)
+    case |= zip((next_name(each.name) for each in model.states), after.T, strict=True)
+    for sensor, read in zip(model.sensors, readings.T[len(model.observed) :], strict=False):
+        case[sensor.name] = np.where(read < 0, sensor.size - 1, read)  # a sensor's silence is its last value
+    return case
 
 
 def holds(model: Model, limit: Limit, states: Ints) -> Bools:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Model
 from ddn.model.horizons import earlier
 from ddn.model.limits import RISK
-from ddn.model.variables import STEP, next_name
-from ddn.planning.constrained.flows import Flows, holds
+from ddn.model.variables import next_name
+from ddn.planning.constrained.flows import Flows, holds, step_case
 from ddn.planning.estimating import ENOUGH_EPISODES, episodes_within
 from ddn.planning.limit_outcomes import LimitOutcome
 from ddn.planning.planner import Planner
@@ -178,16 +177,10 @@ class DrawnFlows:
         model = self._model
         limit = model.limits[number]
         step = self._first_step + moment.elapsed - 1
-        names = [each.name for each in model.states]
-        case: dict[str, Any] = {STEP: model.phase(step)}
-        for sensor, readings in zip(model.sensors, moment.readings.T[len(model.observed) :], strict=False):
-            case[sensor.name] = np.where(readings < 0, sensor.size - 1, readings)
-        case |= zip(names, before.T, strict=True)
-        case |= zip(map(next_name, names), moment.states.T, strict=True)
-        case = model.with_counts(case | dict(zip(model.defaults, moment.options.T, strict=True)))
+        case = model.with_counts(step_case(model, step, before, moment.options, moment.states, moment.readings))
         paid = sum((table.lookup(case) for table in limit.utilities.values()), np.zeros(len(before)))
         if step + 1 == model.horizon:
-            last = model.with_counts(dict(zip(names, moment.states.T, strict=True)))
+            last = model.with_counts({each.name: case[next_name(each.name)] for each in model.states})
             for table in limit.final_utilities.values():
                 paid = paid + model.discount * table.lookup(last) * (model.ending_in(last) == 0)
         return np.asarray(paid)

@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
+from typing import TypeVar
 
 import numpy as np
 
@@ -47,6 +48,7 @@ _MOST_CONFIRMED = 8
 _ROUNDING = 1e-9  # of a limit, by which a level that meets it exactly may pass it
 _SEED = 1_000_003  # added to the one that scores
 
+T = TypeVar("T")
 Pick = tuple[int, int] | None  # a ladder and a place on it
 Candidate = tuple[Pick, ...]  # by slot
 
@@ -127,7 +129,7 @@ class Tuner:
             proposed = _proposed(slots, leaders, size, random, number, rounds)
             fitting = [each for each in proposed if needs is None or needs in _roles(slots, each)]
             within, tempting = self._ranked(slots, fitting[:size], trial, budget)
-            leaders = list(_in_turns([within, tempting]))
+            leaders = in_turns([within, tempting])
             earlier = [*within[:_FINALISTS], *earlier]
             if budget.interruption() or (number and len(fitting) <= _FINALISTS):  # then there is no more to try
                 break
@@ -251,16 +253,16 @@ def _proposed(
     retuned = _scattered(slots, leaders[0], size, random, keeps_jobs=True)
     neighbours = _neighbours(slots, leaders[:_LEADERS], random)
     if number == 0:
-        others = _in_turns([_scattered(slots, leaders[0], size, random, keeps_jobs=False), retuned])
+        others = in_turns([_scattered(slots, leaders[0], size, random, keeps_jobs=False), retuned])
     elif number == rounds - 1:
         others = chain(leaders[:_FINALISTS], _simpler(leaders[0]))
     else:
-        others = _in_turns([neighbours, neighbours, retuned]) if 2 * number < rounds else neighbours
+        others = in_turns([neighbours, neighbours, retuned]) if 2 * number < rounds else neighbours
     return dict.fromkeys(chain(leaders[:_LEADERS], others))
 
 
-def _in_turns(sources: Iterable[Iterable[Candidate]]) -> Iterator[Candidate]:
-    return filter(None, chain.from_iterable(zip_longest(*sources)))
+def in_turns(sources: Iterable[Iterable[T]]) -> list[T]:
+    return [each for turn in zip_longest(*sources) for each in turn if each is not None]
 
 
 def _scattered(
@@ -295,7 +297,7 @@ def _neighbours(
             [(*leader[:number], pick, *leader[number + 1 :]) for pick in _near(slot, leader[number], random)]
             for number, slot in enumerate(slots)
         ]
-        yield from _in_turns(changes[number] for number in random.permutation(len(slots)))
+        yield from in_turns(changes[number] for number in random.permutation(len(slots)))
 
 
 def _near(slot: Slot, pick: Pick, random: np.random.Generator) -> list[Pick]:

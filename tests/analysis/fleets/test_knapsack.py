@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from ddn.analysis.fleets.knapsack import Allotment, Problem, allot, best_choice, tightest
+from ddn.analysis.fleets.knapsack import best_choice, tightest
+from ddn.planning.capped.knapsack import Allotment, Problem, allot
 
 
 def instance(seed):
@@ -45,7 +46,7 @@ def test_the_quick_choice_keeps_to_the_limits_and_loses_little():
     for values, demands, limits, totals, used in map(instance, range(60)):
         if np.isfinite(values).all():
             result = Allotment.blank(1, 6)
-            allot(Problem(values[None], np.arange(6)[None], demands, limits), result, 3, 2.0)
+            allot(Problem(values[None], np.arange(6)[None], demands, limits[None]), result, 3, 2.0)
             assert (demands[range(6), result.chosen[0]].sum(axis=0) == result.used[0]).all()
             assert (result.used <= limits).all()
             found += values[range(6), result.chosen[0]].sum()
@@ -57,5 +58,5 @@ def test_a_cheap_job_does_not_crowd_out_a_far_better_one():
     values = np.array([[[0, 30.0], [0, 200]]])
     demands = np.array([[[0, 0], [1, 8.0]], [[0, 0], [1, 150]]])
     result = Allotment.blank(1, 2)
-    allot(Problem(values, np.arange(2)[None], demands, np.array([np.inf, 150])), result, 1, 1.0)
+    allot(Problem(values, np.arange(2)[None], demands, np.array([[np.inf, 150]])), result, 1, 1.0)
     assert result.chosen.tolist() == [[0, 1]]

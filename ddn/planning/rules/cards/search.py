@@ -9,7 +9,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import zip_longest
 
 import numpy as np
 
@@ -32,6 +31,7 @@ from ddn.planning.rules.cards.imitation import Examples, Imitator, examples_of, 
 from ddn.planning.rules.cards.playing import Player, step_weights
 from ddn.planning.rules.cards.safety import Guard
 from ddn.planning.rules.cards.signs import signs_in
+from ddn.planning.rules.tuning import in_turns
 from ddn.planning.wear import wear_in
 from ddn.simulation.policy import Policy, Valuing
 from ddn.simulation.simulator import run_episodes
@@ -185,13 +185,13 @@ class _Search:
 
     def _sweep(self, draft: Draft, imitator: Imitator) -> Draft:
         eagerness = [1, *(_MOST_EAGER ** ((half + self._random.random()) / 2) for half in range(2))]
-        additions = _in_turns([self._additions(draft, imitator, each) for each in eagerness])
+        additions = in_turns([self._additions(draft, imitator, each) for each in eagerness])
         if len(draft) == self._most_rules:
             additions = self._making_room(draft, additions)
         small = list(small_edits(draft, self._actions))
         refinements = _best_first(imitator.refinements(draft))
-        others = _in_turns([refinements, self._random_edits(draft)])
-        proposed = [*(Edit((rule,)) for rule in draft), *_in_turns([additions, self._shuffled(small), others])]
+        others = in_turns([refinements, self._random_edits(draft)])
+        proposed = [*(Edit((rule,)) for rule in draft), *in_turns([additions, self._shuffled(small), others])]
         most = self._round_work / (_FEWEST_EPISODES * self._player.episode_work(len(draft)))
         edits = self._edited(draft, proposed, int(np.clip(most, _FEWEST_EDITS, _EDITS)))
         waiting = [edits[each] for each in self._race(list(edits), _FINALISTS)]
@@ -273,10 +273,6 @@ def steps_within(model: Model, policy: Policy, steps: int, work: float) -> int:
     while steps > _FEWEST_STEPS and episodes_within(model, policy, steps, work) < ENOUGH_EPISODES:
         steps = steps * 3 // 4
     return steps
-
-
-def _in_turns(sources: Iterable[Sequence[Edit]]) -> list[Edit]:
-    return [edit for turn in zip_longest(*sources) for edit in turn if edit is not None]
 
 
 def _best_first(scored: Iterable[tuple[float, Edit]]) -> list[Edit]:
