@@ -26,6 +26,7 @@ TABLE_ACCURACY = 1e-3  # a table takes 1 / TABLE_ACCURACY sweeps
 HIGHEST_DISCOUNT = 0.999  # the work grows as 1 / (1 - discount) squared
 MOST_TABLE_PULLS = 5000  # such a table fills 200 MB
 MOST_STATES = 2000  # elimination takes their cube
+_NEVER = 1e-12  # a discounted chance of stopping that is lost among the rounding errors
 
 
 @names_wrong_arguments
@@ -88,23 +89,29 @@ def _sweep(table: Floats, alpha: float, beta: float, discount: float, depth: int
     later_gains = np.zeros(depth + 1)
     later_times = np.zeros(depth + 1)
     first = 0  # with fewer successes than this the rule stops
+    sure = int((means <= rate).sum())  # with this many or more it never does, and so earns the mean for ever
     for pulls in range(depth - 1, -1, -1):
         gains, later_gains = later_gains, gains
         times, later_times = later_times, times
         first = max(first - 1, 0)
         share = 1 / (alpha + beta + pulls)
-        chances = means[first : pulls + 1]
+        sure = min(sure, pulls + 1)
+        chances = means[first:sure]
         counts = alphas[first:]
         for at in range(len(chances)):
             chances[at] = counts[at] * share
         _back_up(gains[first:], later_gains[first:], chances, 1.0, -rate, discount)
         _back_up(times[first:], later_times[first:], chances, 0.0, 1.0, discount)
         wins = first
-        while pulls < len(table) and wins <= pulls and means[wins] < rate + reach:
+        while pulls < len(table) and wins < sure and means[wins] < rate + reach:
             table[pulls, wins] = max(table[pulls, wins], rate + gains[wins] / times[wins])
             wins += 1
-        while first <= pulls and gains[first] <= 0:
+        while first < sure and gains[first] <= 0:
             first += 1
+        while sure > first and times[sure - 1] * (1 - discount) > 1 - _NEVER:
+            sure -= 1
+        gains[sure] = (alphas[sure] * share - rate) / (1 - discount)
+        times[sure] = 1 / (1 - discount)
         if first:
             gains[first - 1] = times[first - 1] = 0.0
 
