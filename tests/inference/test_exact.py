@@ -170,3 +170,19 @@ def test_arrays_that_do_not_fit_are_refused(readings):
     model = wear().compile()
     with pytest.raises(ddn.EvidenceError, match="do not fit the model"):
         ddn.Filter(model).run(ddn.Log(model, np.zeros((1, 0), int), np.array(readings)))
+
+
+def test_units_that_share_a_belief_and_a_row_get_what_each_would_alone():
+    random, size = np.random.default_rng(0), 30
+    moves, readings = random.dirichlet(np.ones(size), size), random.dirichlet(np.ones(3), size)
+    network = ddn.DynamicDecisionNetwork()
+    network.add_state("x", range(size), initial=0, next={"given": ["x"], "table": moves})
+    network.add_sensor("y", range(3), reading={"given": ["x"], "table": readings})
+    tracker = ddn.Filter(network)
+    beliefs, expected = tracker.start().batch.take(np.zeros(100, int)), np.eye(size)[[0] * 100]
+    for read in random.integers(3, size=(3, 100)):
+        beliefs, log_likelihoods = tracker.advance(beliefs, ddn.Log.from_rows(network, [{"y": y} for y in read]))
+        expected = expected @ moves * readings[:, read].T
+        assert log_likelihoods == pytest.approx(np.log(expected.sum(axis=1)))
+        expected /= expected.sum(axis=1, keepdims=True)
+        assert beliefs.marginal("x") == pytest.approx(expected)

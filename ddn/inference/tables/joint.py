@@ -4,11 +4,12 @@ Each step is a variable elimination, planned once for each pattern of what is kn
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ddn.arrays import Bools, Floats, Ints
+from ddn.arrays import Bools, Floats, Ints, distinct_rows
 from ddn.inference.belief import BLANK, Beliefs, JointBeliefs, Names, places_in
 from ddn.inference.engine import Engine, Impossible, Move, Run
 from ddn.inference.log import Log
@@ -17,6 +18,9 @@ from ddn.inference.step_tables import StepTables, uncertain_in
 from ddn.inference.tables.program import Outcome, Program
 from ddn.model.factored import Model
 from ddn.model.variables import Space, next_name
+
+_MANY_UNITS = 64
+_LONG_STEP = 10  # inner iterations for each cell of a belief
 
 
 class JointEngine(Engine):
@@ -41,10 +45,25 @@ class JointEngine(Engine):
 
     def step(self, beliefs: Beliefs, rows: Log, move: Move) -> tuple[JointBeliefs, Floats]:
         uncertain = uncertain_in(self.model, rows.readings)
-        outcome = self.forward(self._adopt(beliefs), rows, move, uncertain)
+        outcome = self._forward_each_once(self._adopt(beliefs), rows, move, uncertain)
         step = move.step_after(beliefs.step)
         after = self.beliefs(step, uncertain, rows.readings, beliefs.exact, outcome.beliefs, outcome.in_logs)
         return after.settled(), outcome.log_likelihoods
+
+    def _forward_each_once(self, beliefs: JointBeliefs, rows: Log, move: Move, uncertain: Names) -> Outcome:
+        """Many simulated units share a belief and a row. Finding those pays where a step is long for its cells."""
+        if len(beliefs) < _MANY_UNITS or rows.numbers or rows.likelihoods or self.work < _LONG_STEP * self.cells:
+            return self.forward(beliefs, rows, move, uncertain)
+        given = (beliefs.weights.view(np.int64), beliefs.in_logs, beliefs.known, rows.actions, rows.readings)
+        firsts, copies = distinct_rows(np.column_stack(given).view(np.uint64))
+        try:
+            outcome = self.forward(beliefs.take(firsts), rows.rows(firsts), move, uncertain)
+        except Impossible:  # which must name the first such row
+            return self.forward(beliefs, rows, move, uncertain)
+        chances = outcome.log_likelihoods[copies]
+        return replace(
+            outcome, beliefs=outcome.beliefs[copies], in_logs=outcome.in_logs[copies], log_likelihoods=chances
+        )
 
     def run_length(self, belief: Beliefs, rows: Log, uncertain: Names) -> int:
         """One program takes them all, once the first has given the belief its axes."""
