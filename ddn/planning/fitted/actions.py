@@ -101,4 +101,7 @@ def _values_told_apart(model: Model, count: Count) -> int:
             cells = np.moveaxis(table.dense, table.axes.index(count.name), 0).reshape(count.size, -1)
             changes = np.flatnonzero((cells[1:] != cells[:-1]).any(axis=1))
             size = max(size, int(changes.max(initial=-1)) + 2)
+    for table in model.forbidden:
+        if table.axes == (count.name,):  # the values past a limit are never taken, so one stands for them all
+            size = min(size, int(np.flatnonzero(table.dense == 0).max(initial=0)) + 2)
     return size

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from ddn.arrays import Bools, Floats, Ints
 from ddn.planning.budget import work_of
@@ -54,12 +55,15 @@ class Lookahead:
         self._belief = np.concatenate([each.belief for each in clusters])
         self._predicted = np.concatenate([each.predicted.ravel() for each in clusters])
         self._predicted_starts = np.cumsum([0, *(each.predicted.size for each in clusters)])
-        self._goes_on = np.concatenate([np.tile(each.goes_on, len(each.predicted)) for each in clusters])[:, None]
+        goes_on = np.concatenate([np.tile(each.goes_on, len(each.predicted)) for each in clusters])
         self._rows = slice(clusters[0].rows.start, clusters[-1].rows.stop)
         self._first_rows = np.array([each.rows.start - self._rows.start for each in clusters])
         self._cluster_of_row = np.arange(len(clusters)).repeat([len(each.predicted) for each in clusters])
         self._row_sizes = np.array([each.belief.size for each in clusters])[self._cluster_of_row]
-        self._first_cells = self._row_sizes.cumsum() - self._row_sizes
+        # (local actions, predicted slots): these sum each one's slots, and those of them that go on.
+        cells = (np.arange(len(goes_on)), np.append(0, self._row_sizes.cumsum()))
+        self._sums = sparse.csr_array((np.ones(len(goes_on)), *cells))
+        self._going_on = sparse.csr_array((1.0 * goes_on, *cells))
         firsts = step.graph.starts
         self._first_options = firsts[: len(step.model.decisions)]
         self._decision_of_option = np.arange(len(self._first_options)).repeat(step.model.action_space.shape)
@@ -78,7 +82,11 @@ class Lookahead:
         """
         if not self.has_stock:
             return self.best(values, beliefs, steps)
-        wanted = self.options(self.best(values, beliefs, steps, holds_context=True).taken)
+        if self.step.is_additive:  # then linearising once is enough
+            gains = self._outcome(values, beliefs, steps, self._evenly(len(steps)), holds_context=True).gains
+            wanted = self.options(self.step.graph.best(gains))
+        else:
+            wanted = self.options(self.best(values, beliefs, steps, holds_context=True).taken)
         return self.best(values, beliefs, steps, np.where(wanted == self.step.model.start_options, -1, wanted))
 
     def best(
@@ -185,8 +193,8 @@ class Lookahead:
         slopes = self._slopes(values, slots, layers, np.where(holds_context, present, -1))
         chances = slots[step.taken[self._rows]]
         predicted = slots[self._predicted]
-        futures = np.add.reduceat(predicted * slopes, self._first_cells)
-        masses = np.add.reduceat(predicted * self._goes_on, self._first_cells)
+        futures = self._sums @ (predicted * slopes)
+        masses = self._going_on @ predicted
         survival = np.maximum(np.add.reduceat(chances * masses, self._first_rows), np.finfo(float).tiny)
         means = np.add.reduceat(chances * futures, self._first_rows) / survival
         continues = steps + 1 != self.end
@@ -204,8 +212,9 @@ class Lookahead:
         means = means[self._cluster_of_row]
         weights = (weight / survival)[self._cluster_of_row]
         derivatives[step.taken[self._rows]] += weights * (futures - masses * means)
-        excess = slopes - self._goes_on * means.repeat(self._row_sizes, axis=0)
-        derivatives[self._predicted] += (weights * chances).repeat(self._row_sizes, axis=0) * excess
+        slopes -= self._going_on.T @ means
+        slopes *= (weights * chances).repeat(self._row_sizes, axis=0)
+        derivatives[self._predicted] = slopes
         step.circuit.backward(slots, derivatives)
 
         is_banned = slots[step.banned] > ROUNDING
