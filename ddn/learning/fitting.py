@@ -18,6 +18,7 @@ from ddn.learning.em import Ascent, Verdict, maximise
 from ddn.learning.fit import Fit, HeldOut
 from ddn.learning.problem import Problem
 from ddn.network.blueprint import Blueprint
+from ddn.network.plain import one_or_many, several
 
 MOST_ITERATIONS, MOST_RESTARTS = 1_000_000, 1000
 _RESTARTS_FROM_A_TIE = 3  # each breaks the tie, but may do so the wrong way
@@ -59,7 +60,7 @@ def learn(
             raise DDNError(f"`{name}` is a number from 0 to 1e12, not {number!r}")
     logs = _checked(network, logs)
     random = np.random.default_rng(seed)
-    fixed = [fixed] if isinstance(fixed, str) else fixed
+    fixed = several(fixed)
     training, scored = _split(network, logs, held_out, random)
     problem = Problem(network, training, fixed, prior, scored)
     search = _Search(iterations, tolerance, progress)
@@ -123,7 +124,7 @@ class _Search:
 
 
 def _checked(network: Blueprint, logs: Log | Sequence[Log]) -> list[Log]:
-    logs = list(logs) if isinstance(logs, list | tuple) else [logs]  # type: ignore[list-item]
+    logs = list(one_or_many(logs))
     tracker = Filter(network)
     for log in logs:
         tracker.check(log)

@@ -1,7 +1,6 @@
 """The parameter vector: every number that a model's probabilities and numeric sensors write, each in its own slot."""
 
 import copy
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,10 +10,8 @@ import numpy as np
 
 from ddn.arrays import Floats, Ints
 from ddn.network.expressions import number_and_unit
-from ddn.network.formulas import Formula
+from ddn.network.formulas import Formula, words_in
 from ddn.network.sources import Computed, Place, Source
-
-_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?!\w|\s*\()")
 
 
 class Kind(IntEnum):
@@ -112,7 +109,7 @@ def in_unit_of(stated: object, number: float) -> float | str:
 
 def parameters_in(stated: object) -> list[str]:
     """The parameters that a number's text names."""
-    return _NAME.findall(stated) if isinstance(stated, str) else []
+    return list(words_in(stated))
 
 
 def at(document: Any, place: Place) -> Any:

@@ -11,6 +11,7 @@ from ddn.model.naming import unused
 from ddn.model.table import Table
 from ddn.model.variables import NEXT, base_name, next_name
 from ddn.network.exporting import AMOUNT, Node
+from ddn.network.plain import several
 from ddn.network.roles import ROLES
 from ddn.network.specification import UTILITY_PREFIXES
 from ddn.network.statements import NamedTable, renamed
@@ -35,7 +36,7 @@ class BayesNet:
 
 def document_of(network: BayesNet, *roles: Iterable[str], suffixed: bool = False) -> dict[str, Any]:
     """`roles` are the sensors, the observed variables and the decisions. With `suffixed`, `x0` and `xt` are slices."""
-    return _TwoSlices(network, suffixed).document(*([each] if isinstance(each, str) else list(each) for each in roles))
+    return _TwoSlices(network, suffixed).document(*map(several, roles))
 
 
 def document_by_roles(network: BayesNet, roles: Mapping[str, str]) -> dict[str, Any]:

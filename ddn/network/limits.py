@@ -10,7 +10,7 @@ from ddn.model.limits import BUDGET, KINDS, Limit
 from ddn.model.table import Table
 from ddn.model.variables import ENDING, NOT_ENDED
 from ddn.network.expressions import evaluate
-from ddn.network.plain import as_map, one_or_many, within
+from ddn.network.plain import as_map, one_or_many, several, within
 from ddn.network.scope import Scope
 from ddn.network.specification import StatedLimit
 
@@ -107,9 +107,8 @@ def with_options(stated: list[StatedLimit], options: Mapping[str, LimitsLike | N
 
 def _pairs(kind: str, given: Any) -> list[tuple[str, Any]]:
     form = _FORMS.get(kind, _RISK_FORM)
-    texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     pairs = []
-    for text in texts:
+    for text in several(given):
         subject, _, amount = (text, ":", given[text]) if isinstance(given, Mapping) else str(text).rpartition(":")
         if not subject or amount == "" or (kind != BUDGET and "=" not in str(subject)):
             raise DDNError(f"give {'a budget' if kind == BUDGET else 'a risk'} as {form}, not {text!r}")

@@ -22,6 +22,7 @@ from ddn.network.draft import Draft
 from ddn.network.expressions import LAST_STEP
 from ddn.network.factors import Factors, stated_values
 from ddn.network.graph import ReadOnlyCPDs, TwoSliceGraph, derived
+from ddn.network.plain import several
 from ddn.network.specification import NODE_SECTIONS, UTILITY_PREFIXES, Specification
 
 _REPEATED = ("components", "counts")
@@ -86,7 +87,7 @@ class DynamicDecisionNetwork(Draft, TwoSliceGraph):
     def with_role(self, role: str, variables: str | Iterable[str], inplace: bool = False) -> Self:
         """As `set_role`, for several variables, and on a copy unless `inplace`."""
         network = self if inplace else self.copy()
-        nodes = _listed_nodes(variables)
+        nodes = several(variables)
         with network._editing(f"give {listed(map(str, nodes))} the role {role}") as draft:
             for address in dict.fromkeys(replace(network._address(node), is_next=False) for node in nodes):
                 editing.set_role(draft, address, role, network.compile)
@@ -115,7 +116,7 @@ class DynamicDecisionNetwork(Draft, TwoSliceGraph):
         self.remove_nodes_from([node])
 
     def remove_nodes_from(self, nodes: Iterable[str]) -> None:
-        names = _listed_nodes(nodes)
+        names = several(nodes)
         with self._editing(f"remove {listed(map(str, names))}", removes=True) as draft:
             found = {replace(self._address(name), is_next=False) for name in names}
             gone = {node for node in self if editing.is_among(draft, node, found)}
@@ -155,7 +156,7 @@ class DynamicDecisionNetwork(Draft, TwoSliceGraph):
         As in pgmpy, their CPDs are averaged over any parents. With `{node: value}`, they take those values instead.
         """
         network = self if inplace else self.copy()
-        names = _listed_nodes(nodes)
+        names = several(nodes)
         with network._editing(f"intervene on {listed(map(str, names))}") as draft:
             found = [network._address(name) for name in names]
             children = [each.node(number) for each in found for number in copy_numbers(draft, each)]
@@ -212,7 +213,7 @@ class DynamicDecisionNetwork(Draft, TwoSliceGraph):
         """
         if nodes := agrum.diagram_of(network):
             groups = {"sensor": sensors, "observed": observed, "decision": decisions}
-            roles = {name: role for role, names in groups.items() for name in _listed_nodes(names)}
+            roles = {name: role for role, names in groups.items() for name in several(names)}
             return cls.from_document(slices.document_of(nodes, None, roles) | settings)
         document = importing.document_of(agrum.from_pyagrum(network), sensors, observed, decisions, suffixed=True)
         return cls.from_document(document | settings)
@@ -352,10 +353,6 @@ class DynamicDecisionNetwork(Draft, TwoSliceGraph):
             # The horizon hides a table's later steps, which must be there if it is ever made longer.
             factors = editing.factors_of(replace(draft, horizon=LAST_STEP)) if STEP in self else self._factors
             editing.cut(draft, parents, factors)
-
-
-def _listed_nodes(nodes: Any) -> list[Any]:
-    return list(nodes) if isinstance(nodes, Iterable) and not isinstance(nodes, str) else [nodes]
 
 
 def _is_valid(specification: Specification) -> bool:

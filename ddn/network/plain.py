@@ -1,6 +1,6 @@
 """Checks on the plain lists, maps and text in which a network is stated."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Number
 from typing import Any
@@ -31,6 +31,11 @@ def is_list(stated: object) -> bool:
 
 def one_or_many(stated: Any) -> Sequence[Any]:
     return list(stated) if is_list(stated) else [stated]
+
+
+def several(given: Any) -> list[Any]:
+    """An argument that is one name, or any collection of them."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def as_list(stated: Any, what: str) -> Sequence[Any]:

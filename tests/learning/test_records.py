@@ -19,6 +19,7 @@ def test_bus_engines_give_the_published_increments_and_the_best_policy(public_da
     assert solution.values == pytest.approx(values, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_bridges_are_predicted_better_than_by_any_counted_chain(public_data):
     halves = records.bridge_bands(public_data / "logs" / "ontario_bridges")
     learned = records.learned_chain(*halves, paces=3)

@@ -35,14 +35,12 @@ class JunctionTree:
     is `logs[:, slices[k]]`, in C order. To get a variable's marginal, give it a table of its own, of zeros.
     """
 
-    def __init__(
-        self, scopes: Sequence[Scope], sizes: Mapping[str, int], kept: Scope = (), most_cells: int = MOST_CELLS
-    ) -> None:
+    def __init__(self, scopes: Sequence[Scope], sizes: Mapping[str, int], kept: Scope = ()) -> None:
         """`kept` names the variables that `collect` does not sum out. The other methods need it to be empty."""
-        order = elimination_order(scopes, sizes, kept, most_cells)
-        if order is None or math.prod(sizes[name] for name in kept) > most_cells:
+        order = elimination_order(scopes, sizes, kept, MOST_CELLS)
+        if order is None or math.prod(sizes[name] for name in kept) > MOST_CELLS:
             names = dict.fromkeys(name for scope in scopes for name in scope)
-            raise TooLargeError(f"a junction tree over {listed(names, 6)} has more than {most_cells:,} cells")
+            raise TooLargeError(f"a junction tree over {listed(names, 6)} has more than {MOST_CELLS:,} cells")
         builder = _Builder(scopes, sizes)
         for name in order:
             builder.eliminate(name, kept)

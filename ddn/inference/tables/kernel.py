@@ -66,11 +66,7 @@ def _slot(code: Code, op: int, context: Ints, row: int) -> int:
     first = int(operations[op, KEYS])
     if operations[op, DIRECT]:
         return first + key
-    # A binary search, since numba takes a second to compile `np.searchsorted`.
-    slot, stop = first, first + int(operations[op, KEY_COUNT])
-    while slot < stop:
-        middle = (slot + stop) // 2
-        slot, stop = (middle + 1, stop) if keys[middle, 0] < key else (slot, middle)
+    slot = first + int(np.searchsorted(keys[first : first + operations[op, KEY_COUNT], 0], key))
     return slot if keys[slot, 0] == key else -1
 
 

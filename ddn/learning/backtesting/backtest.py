@@ -20,6 +20,7 @@ from ddn.learning.fit import Fit
 from ddn.learning.fitting import learn
 from ddn.model.factored import Model, model_of
 from ddn.network.blueprint import Blueprint
+from ddn.network.plain import one_or_many
 from ddn.records import Records
 from ddn.units import Units
 from ddn.wording import counted, significant
@@ -94,7 +95,7 @@ def backtest(
     when the chance of one within `ahead` steps, if nothing is done, reaches a threshold.
     """
     model = model_of(network)
-    logs = list(logs) if isinstance(logs, list | tuple) else [logs]  # type: ignore[list-item]
+    logs = one_or_many(logs)
     check_whole_number("ahead", ahead, 1, MOST_AHEAD)
     if not all(0 < each <= 1 for each in thresholds):
         raise DDNError(f"a threshold is a chance above 0, and at most 1; not {listed(map(str, thresholds))}")

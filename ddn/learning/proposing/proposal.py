@@ -35,6 +35,7 @@ from ddn.learning.proposing.start import REPLACE, Shape, Start, outline
 from ddn.model.distributions import FAMILIES
 from ddn.model.factored import Compilable
 from ddn.network.blueprint import Blueprint
+from ddn.network.plain import several
 from ddn.records import Records
 from ddn.wording import counted
 
@@ -167,8 +168,8 @@ def propose(
     written = pandas.concat([read_table(each, sheet=reading.get("sheet")) for each in sources], ignore_index=True)
     refuse_life_table(written, reading.get("unit_column"), failure, ends_in_failure)
     cells = Cells(sources, **reading)
-    roles = roles_in(cells, _several(columns), failure, ends_in_failure, decision)
-    jobs = _named_renewals(roles, _several(renewals))
+    roles = roles_in(cells, None if columns is None else several(columns), failure, ends_in_failure, decision)
+    jobs = _named_renewals(roles, None if renewals is None else several(renewals))
     units, notes = _read(sources, roles, jobs, reading)
     most = sum(map(len, units)) // _ROWS_A_STAGE
     if (stages or 1) > most:
@@ -245,10 +246,6 @@ def _blanked(log: Log, sensor: str, place: int, codes: list[float]) -> Log:
     numbers = log.numbers[sensor].copy()
     numbers[np.isin(numbers[:, place], codes), place] = np.nan
     return replace(log, numbers={**log.numbers, sensor: numbers})
-
-
-def _several(names: Sequence[str] | None) -> Sequence[str] | None:
-    return [names] if isinstance(names, str) else names
 
 
 def _named_renewals(roles: Roles, renewals: Sequence[str] | None) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ from ddn.learning.survival.likelihood import FAMILIES, Family, LifeFit, fit_life
 from ddn.learning.survival.product_limit import ProductLimit, expected_curve, product_limit
 from ddn.learning.survival.table import LifeTable, TableReader, in_words
 from ddn.network.blueprint import Blueprint
+from ddn.network.plain import several
 from ddn.records import Records
 from ddn.wording import counted, percent, significant
 
@@ -209,8 +210,8 @@ def propose_life(
     reader = TableReader(read_sheet(table, list(filter(None, named)), sheet))
     lives = reader.lives(lifetime, failure, entry, failed_by, count)
     unit = _time_unit(list(filter(None, [lifetime, entry, failed_by])), time_unit)
-    asked = [reader.take(name) for name in _several(columns)]
-    ignored = {reader.take(name): "ignored" for name in _several(ignore)}
+    asked = [reader.take(name) for name in several(columns or ())]
+    ignored = {reader.take(name): "ignored" for name in several(ignore or ())}
     if not (failure or failed_by):
         reader.ask_about_censoring(ends_in_failure)
     reader.ask_about_ages(lives, lifetime)
@@ -225,10 +226,6 @@ def propose_life(
     step = default_step(unit, median, oldest) if step_length is None else Step.stated(step_length, unit)
     last_age = step.last_age(oldest)
     return LifeProposal(table, lives, fits, covariates, step, last_age, lifetime, left_out | ignored, reader.warnings)
-
-
-def _several(names: Sequence[str] | None) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names or []
 
 
 def _time_unit(headings: list[str], stated: str | None) -> str | None:
