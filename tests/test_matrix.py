@@ -37,9 +37,11 @@ WRITTEN_BY = {name: f"convert {source} {name}" for name, source in CONVERTED.ite
 SMALLER = {} if FULL else {"plant": {"n": 2}, "wind_farm": {"turbines": 17}}
 FINISHED_LOGS = {"ending": "step,job,ending\n1,probe,no\n2,none,scrapped\n", "horizon": "load\n" + "low\n" * 5}
 TABLES = "tables/tables.yaml"  # of one unit, in place of both logs
+ALIKE = ("belt.json", "belt.yaml.gz", "belt.bif", "contract.pomdpx")  # a quick test holds each to its source
 # fuses.yaml stands in for car, whose noise takes a minute to flatten.
 CASES = [pytest.param(name, None, marks=pytest.mark.slow) for name in ddn.bundled_networks() if name != "car"]
-CASES += [(name, None) for name in (*OWN, *WRITTEN_BY)]
+CASES += [pytest.param(name, None, marks=pytest.mark.slow) for name in ALIKE]
+CASES += [(name, None) for name in (*OWN, *WRITTEN_BY) if name not in ALIKE]
 CASES += [*(("contract.yaml", finish) for finish in FINISHED_LOGS), ("motors.yaml", TABLES)]
 
 # MODEL follows the first word. `solve` comes before the commands that follow its policy.
@@ -79,11 +81,11 @@ COMMANDS = {
     **{f"convert {suffix}": f"convert out{suffix}" for suffix in (".json", ".pomdp", ".mdp", ".pomdpx", ".bif")},
 }
 SLOW = {
-    "report": ("proposed.yaml", "road.mdp", "ending", "capped.yaml"),
+    "report": ("proposed.yaml", "road.mdp", "ending"),
     "uncertainty": ("belt.pomdp.gz", "motors.yaml"),
     "forecast --policy": ("contract.yaml", "fans.yaml", "roof.xdsl", "ending", "horizon"),
     "sensitivity": ("road.yaml", "blind.yaml"),
-    "card": ("blind.yaml", "contract.yaml", "capped.yaml"),
+    "card": ("blind.yaml", "contract.yaml"),
     "worklist --crew": ("fans.yaml", "gauges.yaml", "road.yaml", "capped.yaml", "motors.yaml", "lamp.rddl"),
     "forecast --crew": ("contract.yaml", "gauges.yaml", "motors.yaml"),
     "solve --risk": (*OWN, *WRITTEN_BY),
@@ -91,7 +93,7 @@ SLOW = {
     "explain": ("contract.yaml", "fans.yaml", "road.yaml", "visit.yaml"),
     "tests": (*OWN, *WRITTEN_BY, *FINISHED_LOGS, *(ddn.bundled_networks().keys() - {"wind_farm"})),
     "draw": ("contract.yaml", "drift.yaml", "fans.yaml", "road.mdp"),
-    "text": ("contract.yaml", "fans.yaml", "roof.xdsl", "horizon"),
+    "text": ("fans.yaml", "roof.xdsl", "horizon"),
 }
 
 PLANNING = ("decide", "explain", "tests", "draw --kind plan")
@@ -320,7 +322,9 @@ def test_every_form_of_a_log_gives_the_same_answers():
         "propose {} --stages 1 --column radial -o proposed.yaml",
     ):
         first, *others = (answer(line.format(f"gauges.{form}")) for form in ("csv", "csv.gz", "xlsx", "jsonl"))
-        assert others == [first] * 3, line
+        # A kernel that is compiled between two of them may change the last digits.
+        nearly = json.loads(json.dumps(first), parse_float=lambda text: pytest.approx(float(text), rel=1e-11))
+        assert others == [nearly] * 3, line
 
 
 def test_a_log_that_names_its_endings_is_not_also_said_to_end_in_failure():

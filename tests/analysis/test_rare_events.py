@@ -126,7 +126,7 @@ def test_a_cycle_with_one_rare_exit_has_a_geometric_wait(rate, period):
     assert result.quantiles == close({level: -math.log1p(-level) * period / rate for level in result.quantiles})
 
 
-@pytest.mark.parametrize("stages", [3, 1300])
+@pytest.mark.parametrize("stages", [3, *slow([1300])])
 def test_slow_stages_have_a_gamma_wait(stages):
     result = ddn.forecast(chain(1e-18 * np.eye(stages + 1, k=1)), event={"x": stages}, predict=[])
     assert result.exact and result.mean_steps == close(stages * 1e18)

@@ -35,8 +35,8 @@ class Prices:
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """Of following the plans from the start."""
+class Demand:
+    """What following the plans from the start is expected to take."""
 
     spent: Floats  # (periods,)
     switches: Floats
@@ -128,7 +128,7 @@ class Relaxation:
             all_plans.append(plans[::-1])
         return all_values, all_plans
 
-    def forecast(self, prices: Prices, plans: Sequence[Sequence[Ints]]) -> Forecast:
+    def demand(self, prices: Prices, plans: Sequence[Sequence[Ints]]) -> Demand:
         costs = np.zeros((len(prices.switches), 2))
         off = np.ones(prices.switches.shape)
         for kind, own in zip(self.kinds, plans, strict=True):
@@ -139,9 +139,9 @@ class Relaxation:
                 costs[step] += means[:2] @ sizes
                 off[step] *= (np.maximum(1 - means[2:], 0) ** sizes).prod(axis=1)
         spent, squares = costs.sum(axis=0)
-        return Forecast(np.add.reduceat(costs[:, 0], self.parts.edges[:-1]), 1 - off, float(squares / (spent or 1)))
+        return Demand(np.add.reduceat(costs[:, 0], self.parts.edges[:-1]), 1 - off, float(squares / (spent or 1)))
 
-    def searched(self, prices: Prices, target: float, rounds: range) -> tuple[Prices, Forecast]:
+    def searched(self, prices: Prices, target: float, rounds: range) -> tuple[Prices, Demand]:
         """Prices at which each period is expected to spend `target`, or less for free, by projected subgradient steps.
         It takes `rounds.start` of them at least. The stride grows while they agree, and is halved when they turn."""
         periods = len(prices.levels)
@@ -150,7 +150,7 @@ class Relaxation:
         stride = 1.0
         direction: Floats = np.zeros(len(levels))
         for done in range(1, rounds.stop + 1):
-            found = self.forecast(prices, self.solved(prices)[1])
+            found = self.demand(prices, self.solved(prices)[1])
             spent = np.bincount(shared, found.spent) / np.bincount(shared)
             errors = (spent - target) / (target or spent.max() or 1)
             if direction.any():
