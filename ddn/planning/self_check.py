@@ -39,7 +39,7 @@ _QUICK_WORK = (1.3, 3.5)
 # The shares of a check's work. The race takes what the others leave, which is at least as much as either.
 _CHALLENGER_SHARE = 0.35
 _RULES_SHARE = 0.25
-_LONG_RACE_SHARE = 1.3  # the most that it may take to cover a life, unless the seconds are given
+_LONG_RACE_SHARE = 1.0  # the most that it may take to cover a life, unless the seconds are given
 # The stated errors by which a challenger must lead. Rules adapt less to a belief that the race did not meet, a
 # planner that searches is raced with only a part of its effort, and a race may be shorter than a life.
 _LEAD = 1.0
@@ -53,7 +53,7 @@ class Candidate:
     method: str  # as `solve` names it
     stopped: str  # why its preparation did
     is_unfinished: bool = False  # then it is no favourite: it must beat the first challenger
-    overrun: float = 0.0  # the work that it took beyond its budget, which a long race must do without
+    overrun: float = 0.0  # the share by which it passed its budget, which a long race must do without
 
 
 def quick_work(model: Model) -> float:
@@ -70,16 +70,21 @@ def candidate_of(family: Family, model: Model, budget: Budget, end: int | None, 
     """For any family but the flat one. A planner that searches at each decision takes `time` seconds for it."""
     if model.caps:
         return _capped_candidate(family, model, budget, end, time)
+    work = budget.left
     match family:
         case Family.DECOMPOSITION:
             decomposed, stopped = plan_by_decomposition(model, budget, end)
-            return Candidate(decomposed, family.value, stopped, overrun=max(-budget.left, 0))
+            return Candidate(decomposed, family.value, stopped, overrun=_overrun(budget, work))
         case Family.FITTED_VALUES:
             fitted = plan_by_fitted_values(model, budget, end)
-            return Candidate(fitted, family.value, budget.interruption() or WORK_LIMIT, overrun=max(-budget.left, 0))
+            return Candidate(fitted, family.value, budget.interruption() or WORK_LIMIT, overrun=_overrun(budget, work))
     search = ProjectionPlanner if family is Family.PROJECTION else TreeSearchPlanner
     planner = search(model, depth=end, time=time)
     return Candidate(planner.window(0) if end else planner, family.value, _SEARCHES)
+
+
+def _overrun(budget: Budget, work: float) -> float:
+    return -budget.left / work if budget.left < 0 < work else 0.0
 
 
 def _capped_candidate(family: Family, model: Model, budget: Budget, end: int | None, time: float | None) -> Candidate:
@@ -103,7 +108,7 @@ def checked(favourite: Candidate, challengers: Sequence[Family], budget: Budget)
     end = favourite.planner.end
     work = budget.left
     life = int(min(discounted_life(model), end or math.inf))
-    most_work = work * (_LONG_RACE_SHARE if budget.deadline == math.inf else _CHALLENGER_SHARE) - favourite.overrun
+    most_work = work * ((_LONG_RACE_SHARE if budget.deadline == math.inf else _CHALLENGER_SHARE) - favourite.overrun)
     if not favourite.is_unfinished and _effort([favourite], most_work).steps < life:
         return favourite
     entrants = [favourite]
