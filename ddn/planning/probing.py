@@ -28,7 +28,6 @@ class Probe:
     """A planner's choices and values from one step on. With no policy given, a good one is found."""
 
     def __init__(self, model: Model, policy: Pictured, belief: Belief | None) -> None:
-        check_belief(model, belief)
         if not model.decisions:
             raise DDNError("this model has no decisions, so it has no policy to draw")
         self.model = model
@@ -62,13 +61,6 @@ class Probe:
         return actions, values
 
 
-def check_belief(model: Model, belief: Belief | None) -> None:
-    if belief is None or (isinstance(belief, Belief) and belief.batch.model is model):
-        return
-    if not isinstance(belief, Belief) or belief.batch.model.fingerprint != model.fingerprint:
-        raise DDNError("the belief must come from a filter or an agent of this model")
-
-
 def ending_names(model: Model, states: Ints) -> list[str]:
     """The ending that each of these flat states is."""
     if model.ending is None:
@@ -92,7 +84,6 @@ class Simplex:
     @classmethod
     def of(cls, model: Model, size: int, policy: Pictured, belief: Belief | None) -> "Simplex":
         """Observed variables take their likeliest values under `belief`, or at the start."""
-        check_belief(model, belief)
         if not model.hidden:
             raise DDNError("nothing is hidden in this model, so it has no beliefs; draw its grid or its transitions")
         mdp = flatten_to_mdp(model)

@@ -17,7 +17,7 @@ from ddn.arrays import Bools, Floats, Sparse, without_rounding_noise
 from ddn.errors import TooLargeError
 from ddn.inference.belief import places_in
 from ddn.model.factored import Model, State
-from ddn.model.table import Table
+from ddn.model.table import Table, mean_outcomes
 from ddn.model.variables import base_name
 from ddn.planning.jobs import Job, Options
 from ddn.planning.own_chains import Chains, by_variable
@@ -217,7 +217,7 @@ def _copied(model: Model, first: Part, state: State) -> Part:
 
 def is_clock(state: State) -> bool:
     """Such as an age: it is observed, and chance has no say in how it moves."""
-    return state.observed and len(state.transition.keys) * state.size == state.transition.cells
+    return state.observed and mean_outcomes([state.transition]) == 1
 
 
 def _risk(moves: Sparse, failed: Bools, discount: float) -> Floats:

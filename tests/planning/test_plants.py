@@ -47,7 +47,8 @@ def test_its_favourite_is_no_worse_with_little_work(family, parts):
     assert_no_worse_than_a_tuned_rule(FAMILIES[family](parts), lambda model: unchecked_policy(model, 0.15, None))
 
 
-def test_a_catastrophe_too_rare_to_be_drawn_is_worth_a_repair():
+def test_a_catastrophe_too_rare_to_be_drawn_is_worth_a_repair(monkeypatch):
+    monkeypatch.setattr("ddn.planning.self_check._QUICK_WORK", (0.3, 0.3))
     plant = FAMILIES["catastrophe"](12)
     agent = ddn.Agent(plant.network())
     signals = [each.name for each in agent.model.sensors]
@@ -69,9 +70,10 @@ def test_fitted_values_earn_about_what_the_flat_solver_does(plant):
 
 
 @pytest.mark.parametrize("method", ["fitted_values", "projection"])
-def test_a_saved_policy_acts_as_it_did_and_keeps_to_the_crew(tmp_path, method):
+def test_a_saved_policy_acts_as_it_did_and_keeps_to_the_crew(tmp_path, monkeypatch, method):
+    monkeypatch.setattr("ddn.planning.projection.planner.DEFAULT_WORK", (0.002, 0.002))
     network = Plant(5, strain="neighbour", crew=1, wearing=0.2, horizon=8).network()
-    solution = ddn.solve(network, method=method, work=0.05)
+    solution = ddn.solve(network, method=method, work=0.02)
     ddn.save_policy(solution, tmp_path / "policy.npz")
     runs = [
         ddn.simulate(network, each, episodes=2, keep=2)

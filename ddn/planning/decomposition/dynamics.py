@@ -44,6 +44,11 @@ class Stage:
     targets: Ints  # (branches,) the next context
     moves: Floats  # (hidden, branches, next hidden)
 
+    def idle_branches(self) -> tuple[Ints, Ints]:
+        """The branches of action 0, and the context that each leaves."""
+        idle = np.flatnonzero(self.actions == 0)
+        return idle, np.searchsorted(self.first_branches, idle, side="right") - 1
+
 
 @dataclass(frozen=True)
 class Successors:
@@ -159,8 +164,7 @@ class Dynamics:
     def _idle_moves(self) -> Sparse:
         """Over contexts and hidden values together, whatever is read, in the last phase."""
         stage = self.stages[-2]
-        idle = np.flatnonzero(stage.actions == 0)
-        sources = np.searchsorted(stage.first_branches, idle, side="right") - 1
+        idle, sources = stage.idle_branches()
         value, branch, following = np.nonzero(stage.moves[:, idle])
         cells = (sources[branch] * self.hidden + value, stage.targets[idle[branch]] * self.hidden + following)
         return sparse.csr_array((stage.moves[value, idle[branch], following], cells), (self.start.size,) * 2)

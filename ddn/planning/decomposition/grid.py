@@ -163,8 +163,7 @@ class _Features:
 
     def __init__(self, dynamics: Dynamics) -> None:
         stage, ahead = dynamics.stages[0], []
-        idle = np.flatnonzero(stage.actions == 0)
-        sources = np.searchsorted(stage.first_branches, idle, side="right") - 1
+        idle, sources = stage.idle_branches()
         chances = stage.patterns[:, :, 0]
         moves = stage.moves[:, idle].swapaxes(0, 1)
         for steps in range(_FORESIGHT[-1] + 1):

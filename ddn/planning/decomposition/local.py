@@ -15,7 +15,7 @@ from scipy.sparse.linalg import splu
 from ddn.arrays import Floats, Ints, Sparse, grouped
 from ddn.planning.budget import Budget
 from ddn.planning.decomposition.grid import Grid
-from ddn.planning.mdp.bellman import Bellman, backward_induction
+from ddn.planning.mdp.bellman import Bellman, backward_induction, first_reaching
 
 _MOST_IMPROVEMENTS = 30  # policy iteration takes a handful; this only guards against cycling on rounding
 _SWEEPS_PER_IMPROVEMENT = 12  # about the work of one evaluation
@@ -73,7 +73,7 @@ def upper_values(grid: Grid, prices: Floats, budget: Budget) -> Floats:
 def best_plan(grid: Grid, prices: Floats, budget: Budget) -> Ints:
     """Of actions that differ only by rounding, it takes the first."""
     layers = _solved(grid, prices[None], budget)
-    plan = [(worth >= best - 1e-11 * np.abs(best))[..., 0].argmax(axis=0) for worth, best in layers]
+    plan = [first_reaching(worth[..., 0], (best - 1e-11 * np.abs(best))[:, 0]) for worth, best in layers]
     return np.array(plan[::-1], np.int8)
 
 
@@ -83,7 +83,7 @@ def occupancy(grid: Grid, plan: Ints, budget: Budget) -> Occupancy:
     reward, patterns = 0.0, []
     for layer, (step, actions) in enumerate(zip(grid.steps, plan, strict=True)):
         if timeline.repeats(layer):
-            visits = for_ever(grid, actions, budget)(visits, "T") * (1 - timeline.discount)
+            visits = policy_solver(grid, actions, budget)(visits, "T") * (1 - timeline.discount)
         rows = _rows(actions)
         reward += timeline.weights[layer] * float(visits @ step.rewards.ravel()[rows])
         shares = in_setting * (np.maximum(visits, 0) + 1e-300)
@@ -96,7 +96,7 @@ def occupancy(grid: Grid, plan: Ints, budget: Budget) -> Occupancy:
     return Occupancy(reward, np.array(patterns))
 
 
-def chain(grid: Grid, layer: int, actions: Ints) -> Sparse:
+def discounted_chain(grid: Grid, layer: int, actions: Ints) -> Sparse:
     """Where one layer of a plan leads from each node, discounted. For (plans, nodes) actions, it is block diagonal."""
     taken = grid.steps[layer].edges[_rows(actions).ravel()]
     firsts = np.arange(0, actions.size, grid.size).repeat(np.diff(taken.indptr[:: grid.size]))
@@ -104,9 +104,9 @@ def chain(grid: Grid, layer: int, actions: Ints) -> Sparse:
     return sparse.csr_array(cells, (actions.size, actions.size))
 
 
-def for_ever(grid: Grid, actions: Ints, budget: Budget) -> Callable[..., Floats]:
+def policy_solver(grid: Grid, actions: Ints, budget: Budget) -> Callable[..., Floats]:
     """Solves for the discounted sums of anything under the last layer's actions; with "T", for the visits."""
-    factors = splu((sparse.eye_array(actions.size) - chain(grid, -1, actions)).tocsc())
+    factors = splu((sparse.eye_array(actions.size) - discounted_chain(grid, -1, actions)).tocsc())
     budget.spend(calls=150, cells=60 * factors.nnz)
     solve: Callable[..., Floats] = factors.solve
     return solve
@@ -122,7 +122,7 @@ def _pay_for_backups(edges: Sparse, sets: int, budget: Budget, count: int = 1) -
 
 
 def _endless_values(grid: Grid, prices: Floats, budget: Budget) -> Floats:
-    """For one set of prices."""
+    """For one set of prices. On grids this small, `solve_discounted` spends as long again on its error bounds."""
     bellman = Bellman((grid.steps[-1].edges,), priced(grid, -1, prices), grid.timeline.discount)
     values: Floats = np.zeros((grid.size, 1))
     for _ in range(_MOST_IMPROVEMENTS):
@@ -131,5 +131,5 @@ def _endless_values(grid: Grid, prices: Floats, budget: Budget) -> Floats:
         if np.ptp(values - before) <= 1e-7 * np.abs(values).max():
             break
         actions = worth[..., 0].argmax(axis=0)
-        values = for_ever(grid, actions, budget)(bellman.rewards[actions, np.arange(grid.size)])
+        values = policy_solver(grid, actions, budget)(bellman.rewards[actions, np.arange(grid.size)])
     return values

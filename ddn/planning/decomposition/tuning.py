@@ -1,5 +1,5 @@
-"""From a model to a planner: prices first, then a pattern search on the three numbers that only rollouts of the joint
-policy can settle. A change stands if it wins by two standard errors, with common random numbers."""
+"""From a model to a planner: prices first, then a pattern search on the three parameters that only rollouts of the
+joint policy can settle. A change stands if it wins by two standard errors, with common random numbers."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ from ddn.planning.decomposition.values import LocalValues, evaluated
 _PRICING_SHARE = 0.2  # of the work, for each of two searches; rollouts are noisy, and need the most
 _FEWEST_EPISODES = 4  # that give a standard error
 _MOST_EPISODES = 2000
-_TRIALS_PER_NUMBER = 5  # up and down at two strides, and one success followed up
+_TRIALS_PER_PARAMETER = 5  # up and down at two strides, and one success followed up
 _MOST_RIVALS = 5  # calendars that get a rollout
 _STRIDES = {"limit": 4.0, "set_up": 2.5, "caution": 1.5}  # factors; the rougher the first guess, the longer
 
@@ -43,7 +43,7 @@ def plan_by_decomposition(model: Model, budget: Budget, horizon: int | None = No
     tuner = _Tuner(search, found[0], limit)
     tuner.tune(found[1:], random)
     stopped = budget.exhausted() or "no change of prices helps"
-    return DecompositionPlanner(tuner.local, tuner.numbers["caution"]), stopped
+    return DecompositionPlanner(tuner.local, tuner.parameters["caution"]), stopped
 
 
 def _first_limit_price(grids: Sequence[Grid]) -> float:
@@ -68,7 +68,7 @@ class _Tuner:
     def __init__(self, search: PriceSearch, plans: PricedPlans, limit: float) -> None:
         self._search, self._budget, self._plans = search, search.budget, plans
         self.local = evaluated(search, plans)
-        self.numbers = {"limit": limit, "set_up": 1.0, "caution": 1.0}
+        self.parameters = {"limit": limit, "set_up": 1.0, "caution": 1.0}
         self._rollouts = Rollouts(self.local, self._budget)
 
     def tune(self, rivals: list[PricedPlans], random: np.random.Generator) -> None:
@@ -76,11 +76,11 @@ class _Tuner:
         couplings = self._search.system.couplings
         matters = {"limit": couplings.is_limit, "set_up": couplings.is_set_up, "caution": couplings.is_risk}
         names = [name for name in _STRIDES if matters[name].any()]
-        if not names or not self._start(_TRIALS_PER_NUMBER * len(names) + len(rivals) + 1):
+        if not names or not self._start(_TRIALS_PER_PARAMETER * len(names) + len(rivals) + 1):
             return
         for plans in rivals:
             if not self._budget.exhausted():
-                self._try(plans, evaluated(self._search, plans), self.numbers)
+                self._try(plans, evaluated(self._search, plans), self.parameters)
         for power in (1, 0.5):
             for name in names:
                 if not self._scale(name, _STRIDES[name] ** power, random):
@@ -100,26 +100,26 @@ class _Tuner:
         return returns is not None
 
     def _scale(self, name: str, factor: float, random: np.random.Generator) -> bool:
-        """Multiply one number by the factor for as long as that wins. Returns whether it ever did."""
-        before, grids = self.numbers, self._search.grids
+        """Multiply one parameter by the factor for as long as that wins. Returns whether it ever did."""
+        before, grids = self.parameters, self._search.grids
         while not self._budget.exhausted():
-            numbers = self.numbers | {name: self.numbers[name] * factor}
+            parameters = self.parameters | {name: self.parameters[name] * factor}
             plans, local = self._plans, self.local
             if name != "caution":
-                search = PriceSearch(local.system, grids, self._budget, numbers["set_up"], numbers["limit"])
+                search = PriceSearch(local.system, grids, self._budget, parameters["set_up"], parameters["limit"])
                 plans = search.ascend(search.responses(plans.prices), random)
                 local = evaluated(search, plans)
-            if not self._try(plans, local, numbers):
+            if not self._try(plans, local, parameters):
                 break
-        return self.numbers is not before
+        return self.parameters is not before
 
-    def _try(self, plans: PricedPlans, local: LocalValues, numbers: dict[str, float]) -> bool:
+    def _try(self, plans: PricedPlans, local: LocalValues, parameters: dict[str, float]) -> bool:
         """Keep this policy if it wins."""
-        returns = self._rollouts.returns(local, numbers["caution"], len(self._returns), seed=1)
+        returns = self._rollouts.returns(local, parameters["caution"], len(self._returns), seed=1)
         if returns is None or not (returns - self._returns).mean() > 2 * standard_error(returns - self._returns):
             return False
         self._plans = plans
         self.local = local
-        self.numbers = numbers
+        self.parameters = parameters
         self._returns = returns
         return True

@@ -14,7 +14,7 @@ import numpy as np
 from ddn.arrays import Floats, Ints
 from ddn.planning.budget import Budget
 from ddn.planning.decomposition.grid import Grid
-from ddn.planning.decomposition.local import best_plan, chain, for_ever, priced
+from ddn.planning.decomposition.local import best_plan, discounted_chain, policy_solver, priced
 from ddn.planning.decomposition.prices import PricedPlans, PriceSearch
 from ddn.planning.decomposition.system import System
 from ddn.planning.decomposition.timeline import Timeline
@@ -86,12 +86,12 @@ def _evaluate(
     tails = np.zeros((rows, len(columns), SPAN_STARTS[-1] + 1))
     for layer in reversed(range(timeline.layers)):
         actions = plans[:, layer]
-        moves = chain(grid, layer, actions)
+        moves = discounted_chain(grid, layer, actions)
         prices = np.array([plain[layer], plain[layer] + risks[layer]])
         paid = priced(grid, layer, prices)[actions, nodes].reshape(rows, 2)
         chances = grid.steps[layer].patterns[actions, nodes].reshape(rows, -1)[:, columns] * active[layer]
         if timeline.repeats(layer):
-            summed = for_ever(grid, actions, budget)(np.hstack([paid, chances]))
+            summed = policy_solver(grid, actions, budget)(np.hstack([paid, chances]))
             values[layer] = summed[:, :2]
             tails[..., 0] = summed[:, 2:]
             for ahead in range(1, tails.shape[2]):

@@ -12,14 +12,17 @@ No forbidden action is ever taken. The values are estimates, and bound the optim
 
 The modules, each building on those before it:
 
+    context       the observed variables that many parts feel
     clusters      which state variables are valued together
     actions       the decisions as factors over local actions
+    factoring     which cluster each table belongs to
     coordination  the best joint action, and max-marginals
     step          one step of the model as a circuit
     kernels       backups and simulation within one cluster
     local         one cluster's POMDP in given surroundings
     layers        which steps share their values
     lookahead     the decision at a batch of beliefs
+    kinds         which clusters share their values
     fitting       the backfitting loop
     planner       the Planner
 """

@@ -13,6 +13,7 @@ import numpy as np
 from ddn.arrays import Floats, Ints, distinct_rows
 from ddn.lanes import LANES
 from ddn.model.factored import Model
+from ddn.model.table import mean_outcomes
 from ddn.model.variables import STEP, next_name
 from ddn.planning.budget import Budget
 from ddn.planning.circuit import Circuit
@@ -31,7 +32,7 @@ def best_novel_plan(search: PlanSearch, first_states: Ints) -> Plans:
     """In every lane. `first_states` are draws from the start, from which `search` is to be started too."""
     best = search.idle()
     model = search.step.model
-    certain = [len(state.transition.keys) * state.size == state.transition.cells for state in model.states]
+    certain = [mean_outcomes([state.transition]) == 1 for state in model.states]
     if np.mean(certain) < _MOSTLY or sum(state.size for state in model.states) > _MOST_FACTS:
         return best
     jobs = len(search.step.job_options)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ddn.arguments import names_wrong_arguments
 from ddn.arrays import Floats, Ints, distinct_rows, grouped
-from ddn.checks import check_seconds
+from ddn.checks import check_seconds, check_whole_number
 from ddn.errors import DDNError, TooLargeError, unknown
 from ddn.inference.belief import Belief, Beliefs
 from ddn.model.factored import Compilable, Model, model_of
@@ -73,9 +73,8 @@ class TreeSearchPlanner(Planner):
     ) -> None:
         model = model_of(network)
         super().__init__(model)
-        for name, number, most in (("simulations", simulations, MOST_SIMULATIONS), ("depth", depth, MOST_DEPTH)):
-            if number is not None and not (isinstance(number, int | np.integer) and 1 <= number <= most):
-                raise DDNError(f"tree search's {name} must be a whole number from 1 to {most:,}, not {number!r}")
+        check_whole_number("simulations", simulations, 1, MOST_SIMULATIONS)
+        check_whole_number("depth", depth, 1, MOST_DEPTH)
         check_seconds(time)
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise DDNError(f"the seed is a whole number from 0, not {seed!r}")
