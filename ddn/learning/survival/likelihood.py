@@ -87,9 +87,8 @@ class _Term(NamedTuple):
     design: Floats  # with a first column of ones
 
     def at(self, point: Floats, shape_shift: float = 0, scale_shift: float = 0) -> Floats:
-        return self.weights * self.function(
-            np.exp(self.design @ point[1:] + scale_shift), np.exp(point[0] + shape_shift)
-        )
+        design = self.design if len(point) > 2 else self.design[:1]  # with no attributes, all rows have one scale
+        return self.weights * self.function(np.exp(design @ point[1:] + scale_shift), np.exp(point[0] + shape_shift))
 
     def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
         """The gradient and the Hessian. Each row has two arguments, so seven values give them for any design."""
