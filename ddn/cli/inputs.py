@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -160,9 +160,20 @@ def takes_model(command: Command) -> Command:
         for name in (each for each in ("horizon", "steps", "ahead") if isinstance(options.get(each), str)):
             with located(f"--{name}"):
                 options[name] = network.compile().units.steps_of(options[name])
+        if not any(options.get(each) for each in ("log", "logs", "history")):
+            _note_attributes(network.compile().attribute_values, changes)
         command(network=network, **options)
 
     return loading
+
+
+def _note_attributes(values: Mapping[str, Any], changes: Mapping[str, str]) -> None:
+    """With no log to say which unit is meant, an answer is for the model's own attributes."""
+    from ddn.model.attributes import in_words
+
+    is_answer = click.get_current_context().command.name not in ("check", "convert", "draw")
+    if is_answer and (assumed := {name: value for name, value in values.items() if name not in changes}):
+        click.echo(f"Note: this is for a unit with {in_words(assumed)}; choose another with --set.", err=True)
 
 
 def _pairs(texts: Iterable[str], complaint: str) -> Iterator[tuple[str, str]]:

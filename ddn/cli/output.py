@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ddn.model.factored import Model
 
 _MOST_LINES = 8  # of a list in a summary; --json has them all
+_WILD = 1e-12  # the chance of a reading as extreme, in the state that suits it best
 _COMPILING = "Compiling, which takes some seconds. Later runs on this machine skip it."
 
 
@@ -106,13 +107,24 @@ def absent_columns(log: ddn.Log | None) -> dict[str, list[str]]:
     return {"absent_columns": [] if log is None else list(log.absent)}
 
 
+def _note_wild_readings(log: ddn.Log) -> None:
+    for name, numbers in log.numbers.items():
+        density = log.model.densities[name]
+        shares = density.log_densities(numbers).max(axis=1) - density.log_peaks(numbers)
+        for row in (shares < math.log(_WILD)).nonzero()[0][::-1][:_MOST_LINES].tolist():
+            if density.p_values(numbers[row]).max() < _WILD:
+                read = ", ".join(f"{each:g}" for each in numbers[row])
+                say(f"Check {log.where(row)}: {name}={read} is far from what any state would give.")
+
+
 def note_absent(log: ddn.Log | None) -> None:
-    """Name the columns that a log lacks, like copies together."""
+    """Name the columns that a log lacks, like copies together, and any reading that no state explains."""
     if log is None:
         return
     from ddn.model.attributes import as_text
 
     model = log.model
+    _note_wild_readings(log)
     alike: dict[tuple[str, str], list[str]] = {}
     usual = {**model.defaults, **{name: as_text(value) for name, value in model.attribute_values.items()}}
     for name in (each for each in log.absent if each in usual or not model.static):  # findings are optional

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from ddn.inference.refusals import check_own
 from ddn.model.factored import Compilable, Model, State, model_of
 from ddn.model.table import Table
 
-Probabilities: TypeAlias = Mapping[str, Mapping[str, float]]
+Probabilities: TypeAlias = Mapping[str, Mapping[str, float] | str]  # a plain value is a static network's finding
 EvidenceLike: TypeAlias = Log | Belief | Probabilities | None
 
 _FORMS = "the evidence is a log from `ddn.read_log`, a belief, or probabilities as in {'bearing': {'worn': 1}}"
+_BY_NAME = "Give an event, a goal or any other argument by its name."
 _SUM_TOLERANCE = 1e-5  # as in a model's tables
 _FITTED = 1e-10
 _MOST_ROUNDS = 200
@@ -40,18 +41,22 @@ def belief_of(model: Model, evidence: EvidenceLike) -> Belief | None:
         return evidence
     if isinstance(evidence, Log):
         return Filter(model).run(evidence).belief
-    chances = _checked(model, evidence)
-    return _in_static_network(model, chances) if model.static else _in_place_of_initial(model, chances)
+    if not isinstance(evidence, Mapping):
+        raise DDNError(f"{_FORMS}, not a {type(evidence).__name__}. {_BY_NAME}")
+    if not model.static:
+        return _in_place_of_initial(model, _checked(model, evidence))
+    findings = {name: value for name, value in evidence.items() if not isinstance(value, Mapping)}
+    chances = _checked(model, {name: value for name, value in evidence.items() if name not in findings})
+    return _in_static_network(model, findings, chances)
 
 
-def _checked(model: Model, stated: object) -> dict[State, Floats]:
-    if not isinstance(stated, Mapping):
-        raise DDNError(f"{_FORMS}, not a {type(stated).__name__}. Give anything else by its name, as in event=")
+def _checked(model: Model, stated: Mapping[str, object]) -> dict[State, Floats]:
     states = {state.name: state for state in model.stated_states}
     chances = {}
     for name, by_value in stated.items():
         if not isinstance(by_value, Mapping):
-            raise DDNError(f"{_FORMS}, and {name} has {by_value!r}. Give anything else by its name, as in event=")
+            certain = f"{{{name!r}: {{{by_value!r}: 1}}}}"
+            raise DDNError(f"if {name} is known to be {by_value}, give {certain}; a reading goes in a log. {_BY_NAME}")
         if name not in states:
             raise EvidenceError(unknown("state variable", name, states))
         row = np.zeros(states[name].size)
@@ -79,12 +84,12 @@ def _in_place_of_initial(model: Model, chances: Mapping[State, Floats]) -> Belie
     return belief
 
 
-def _in_static_network(model: Model, chances: Mapping[State, Floats]) -> Belief:
+def _in_static_network(model: Model, findings: Mapping[str, Any], chances: Mapping[State, Floats]) -> Belief:
     """Jeffrey's rule, for several variables by iterative proportional fitting: the likelihoods that lead to these
     probabilities. They tell of a node's causes as well as of its effects."""
     tracker = Filter(model)
     likelihoods = {state.name: np.ones(state.size) for state in chances}
-    belief = tracker.start()
+    belief = tracker.start(findings or None)
     for _ in range(_MOST_ROUNDS):
         is_fitted = True
         for state, wanted in chances.items():
@@ -94,7 +99,7 @@ def _in_static_network(model: Model, chances: Mapping[State, Floats]) -> Belief:
             if np.abs(now - wanted).max() > _FITTED:
                 weights = likelihoods[state.name] * wanted / np.where(now > 0, now, 1)
                 likelihoods[state.name] = weights / weights.max()
-                belief = tracker.start({name: each.tolist() for name, each in likelihoods.items()})
+                belief = tracker.start({**findings} | {name: each.tolist() for name, each in likelihoods.items()})
                 is_fitted = False
         if is_fitted:
             return belief

@@ -153,7 +153,8 @@ def policy_for(model: Model, policy: PolicyLike, belief: Belief | None = None) -
         return policy.policy(model, belief)
     if isinstance(policy, str):
         if policy not in NAMED_POLICIES:
-            raise DDNError(unknown("policy", policy, NAMED_POLICIES))
+            cure = "; read a file with `ddn.load_rules` or `ddn.load_policy`" * ("." in policy)
+            raise DDNError(unknown("policy", policy, NAMED_POLICIES) + cure)
         if model.stages.count > 1 and policy not in ("lookahead", "search", "myopic", "default", "random"):
             return folded(planner_for(unfolded(model), policy), model)
         return NAMED_POLICIES[policy](model)
@@ -167,7 +168,8 @@ def policy_for(model: Model, policy: PolicyLike, belief: Belief | None = None) -
 
 def check_decisions(model: Model, *, needs_costs: bool = True) -> None:
     if not model.decisions:
-        raise DDNError("this model has no decisions to advise on; add one under `decisions`")
+        cure = "state its repairs and tests under `troubleshooting`" if model.static else "add one under `decisions`"
+        raise DDNError(f"this model has no decisions to advise on; {cure}")
     if needs_costs and not (model.utilities or model.final_utilities or (model.ending and any(model.ending.worth))):
         raise DDNError("this model has no costs, so no action is better than another; add them under `utilities`")
 

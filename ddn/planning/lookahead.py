@@ -190,6 +190,10 @@ class SearchPlanner(VectorPlanner):
     def explore_beliefs(self, beliefs: Beliefs, work: float) -> None:
         self.explore([self._root(beliefs[unit], 1 / len(beliefs)) for unit in range(len(beliefs))], work)
 
+    def explore_like(self, other: Planner) -> None:
+        if isinstance(other, SearchPlanner) and self.space.is_shaped_like(other.space):
+            self.solver.improve_at(other.solver.lower.witnesses(self.space.targets))
+
     def advise_all(self, beliefs: Sequence[Belief]) -> Iterator[Advice]:
         # One search serves them all, from a sample of their beliefs that has one at least from each place.
         shuffled = [beliefs[unit] for unit in np.random.default_rng(0).permutation(len(beliefs))]

@@ -144,6 +144,9 @@ class Planner(ABC):
     def explore_beliefs(self, beliefs: Beliefs, work: float) -> None:  # noqa: B027
         """Prepare to be asked about these beliefs. Only a planner that `learns` has anything to do."""
 
+    def explore_like(self, other: "Planner") -> None:  # noqa: B027
+        """Begin from what a planner that `learns` has found for the same model with other numbers."""
+
     def settled(self) -> "Planner":
         """A policy that keeps to what has been found so far, and so is quick to simulate."""
         return self

@@ -63,6 +63,9 @@ class _Lifted(Planner):
     def explore_beliefs(self, beliefs: Beliefs, work: float) -> None:
         self._inner.explore_beliefs(self._marginal(beliefs), work)
 
+    def explore_like(self, other: Planner) -> None:
+        self._inner.explore_like(other._inner if isinstance(other, _Lifted) else other)
+
     def settled(self) -> Planner:
         return _Lifted(self._inner.settled(), self.model)
 

@@ -96,6 +96,9 @@ class _Folded(Planner):
     def explore_beliefs(self, beliefs: Beliefs, work: float) -> None:
         self.inner.explore_beliefs(unfolded_beliefs(beliefs), work)
 
+    def explore_like(self, other: Planner) -> None:
+        self.inner.explore_like(other.inner if isinstance(other, _Folded) else other)
+
     def settled(self) -> Planner:
         return _Folded(self.inner.settled(), self.model)
 

@@ -8,7 +8,7 @@ import graphviz
 from ddn.arguments import names_wrong_arguments
 from ddn.errors import DDNError, TooLargeError, listed, unknown
 from ddn.inference.belief import Belief
-from ddn.inference.evidence import EvidenceLike
+from ddn.inference.evidence import EvidenceLike, belief_of
 from ddn.inference.log import Log
 from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.variables import base_name
@@ -61,6 +61,12 @@ def draw(
     model = model_of(network)
     log = evidence if isinstance(evidence, Log) else None
     belief = belief_after(model, evidence) if isinstance(evidence, Log) else evidence
+    if (
+        model.static
+        and isinstance(evidence, dict)
+        and not evidence.keys() >= {each.name for each in model.stated_hidden}
+    ):
+        belief = belief_of(model, evidence)  # findings, which bear on every other node
     check_belief(model, {} if belief is None else belief)
     drawing = _Drawing(model, belief, log, information, [focus] if isinstance(focus, str) else list(focus), radius)
     if steps is not None:

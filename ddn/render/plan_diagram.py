@@ -1,6 +1,7 @@
 """The lookahead tree: what each action is worth now, and what would follow the advised one."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 
 import graphviz
@@ -26,14 +27,14 @@ def draw_plan(advice: Advice, depth: int | None = None, width: int = 6) -> Diagr
     """The alternatives with their values, and the advised one opened into its readings and the decisions after them.
 
     `depth` counts decisions, the present one included: by default 2, or 1 if the readings are too many to list. A node
-    shows its `width` best actions or likeliest readings, and sums up the rest. Values are discounted from their step.
+    shows its `width` best actions or leading readings, and sums up the rest. Values are discounted from their step.
     """
     for name, number in (("depth", 2 if depth is None else depth), ("width", width)):
         if not isinstance(number, int) or number < 1:
             raise DDNError(f"the {name} of a tree is a whole number from 1, not {number!r}")
     notes = [f"{'Exact' if advice.exact else 'Approximate'} values, by {without_caveat(advice.method)}."]
     try:
-        plan = advice.plan(depth or 2, width)
+        plan = advice.plan(depth, width) if depth and depth != 2 else _next_step(advice, width)
     except TooLargeError:
         if depth:
             raise
@@ -61,6 +62,18 @@ def draw_plan(advice: Advice, depth: int | None = None, width: int = 6) -> Diagr
         graph.node("rest", stacked([f"{len(rest):,} more"], [best], small=True), **CUT_OFF_LOOK)
         _fan_out(graph, "now", "rest", **CUT_OFF_LOOK)
     return Diagram(graph)
+
+
+def _next_step(advice: Advice, width: int) -> Plan:
+    """The likeliest reading for each next action comes first, so that a rare one which leads to work is not hidden."""
+    try:
+        plan = advice.plan(2, None)
+    except TooLargeError:
+        return advice.plan(2, width)
+    branches = sorted(plan.branches, key=lambda branch: -branch.probability)
+    leading = {repr(branch.plan and branch.plan.action): place for place, branch in reversed(list(enumerate(branches)))}
+    places = sorted(range(len(branches)), key=lambda place: place not in leading.values())
+    return replace(plan, branches=[branches[place] for place in sorted(places[:width])])
 
 
 def _size(plan: Plan | None) -> int:

@@ -80,6 +80,9 @@ class Diagnosis(Records):
     def summary(self) -> list[str]:
         faults = ", ".join(f"{each.name} ({probability(each.probability)})" for each in self.faults[:3])
         headline = f"The likeliest faults are {faults}." if faults else "The model has no faults to rank."
+        first = self.faults[0] if self.faults else None
+        if first and first.since is not None:
+            headline += f" If present, the first most likely began at step {first.since}."
         return [headline, f"These chances are {exactness(self.exact)}, at step {self.belief.step}."]
 
     def records(self) -> list[dict[str, Any]]:

@@ -65,8 +65,19 @@ class Adviser:
         self.planner.explore_beliefs(beliefs, min(_WORK_A_BELIEF * len(beliefs), _MOST_WORK))
 
     def most_relevant(self, names: list[str]) -> list[str]:
-        """Of too many nodes to go through, the shared ones and then those of the copies at stake."""
-        ranked = sorted(names, key=lambda name: self._ranks.get(self.model.copy_of(name), len(self._ranks)))
+        """Of too many nodes to go through, the shared ones and then those of the copies at stake. Among equals, those
+        that may have failed come first, and then the most uncertain."""
+        if len(names) <= self.detail.nodes:
+            return names
+
+        def place(name: str) -> tuple[int, bool, float]:
+            rank = self._ranks.get(self.model.copy_of(name), len(self._ranks))
+            if self.model.components or name not in self.belief:
+                return rank, False, 0.0
+            likeliest = max(self.belief[name].values())
+            return rank, likeliest == 1 or name not in self.model.failures, likeliest
+
+        ranked = sorted(names, key=place)
         kept = set(ranked[: self.detail.nodes])
         return [name for name in names if name in kept]
 

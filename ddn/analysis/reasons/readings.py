@@ -8,6 +8,7 @@ import numpy as np
 
 from ddn.analysis.action_words import changes
 from ddn.analysis.reasons.adviser import Adviser
+from ddn.analysis.reasons.findings import ranked_findings
 from ddn.analysis.reasons.moved_beliefs import over_flat_states
 from ddn.analysis.reasons.sensor_modes import Mode, modes_of
 from ddn.arrays import Floats, standard_error
@@ -126,7 +127,7 @@ class Valuer:
         if test and other:
             value = max(test.value - other.value + cost, 0.0)
             error = test.margin_error or other.margin_error
-        bits = mode.bits(self.adviser.belief)
+        ((_, bits),), _ = ranked_findings(self.adviser.belief, [mode.sensor.name], None)
         return Reading(
             mode.sensor.name, _in_words(mode), action, instead, bits, value, cost, error, action == advice.action
         )

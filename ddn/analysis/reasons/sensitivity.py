@@ -22,6 +22,7 @@ from ddn.records import Records
 from ddn.wording import exactness, significant, without_caveat
 
 MOST_SETTINGS = 1000  # each is planned for afresh
+_BELIEF_HELD = "The belief was held as it is, though other numbers could have changed it; give the log to count that."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,7 @@ class _Varied(Records):
     method: str
     exact: bool
     are_forecasts: bool = field(default=False, kw_only=True)  # the planner's own, and not what it earns
+    holds_belief: bool = field(default=False, kw_only=True)  # since there was no log to filter again
 
     _drawn_by = "draw_reasons"
 
@@ -40,7 +42,8 @@ class _Varied(Records):
 
     def summary(self) -> list[str]:
         flips = [f"The advice changes if {line}." for line in self.flips_in_words()]
-        return [f"Do: {self.describe(self.action)}.", *(flips or ["It holds at every setting tried."]), self.accuracy]
+        lines = [f"Do: {self.describe(self.action)}.", *(flips or ["It holds at every setting tried."]), self.accuracy]
+        return [*lines, _BELIEF_HELD] if self.holds_belief else lines
 
     def describe(self, action: dict[str, str]) -> str:
         """An action in words. With many decisions, only how it differs from the advice, or that from the defaults."""
@@ -50,7 +53,7 @@ class _Varied(Records):
     def accuracy(self) -> str:
         if self.exact:
             return f"These figures are exact ({self.method})."
-        figures = f"These figures are approximate, by a brief {without_caveat(self.method)} for each setting."
+        figures = f"These figures are approximate, by {without_caveat(self.method)}, planned briefly for each setting."
         return f"{figures} {ONLY_FORECASTS}" if self.are_forecasts else figures
 
 
@@ -197,7 +200,7 @@ def tornado(
     exact = advice.exact and all(each.exact for each in sweeps)
     sweeps.sort(key=lambda each: -each.swing)
     at_base = (study.model, advice.action, advice.value, advice.method, exact)
-    return Tornado(*at_base, sweeps, skipped, are_forecasts=advice.basis == FORECAST)
+    return Tornado(*at_base, sweeps, skipped, are_forecasts=advice.basis == FORECAST, holds_belief=study.holds_belief)
 
 
 def _across(study: WhatIf, name: str, ends: Iterable[float], count: int, progress: Progress | None) -> Sweep:
@@ -227,7 +230,16 @@ def _over(study: WhatIf, name: str, settings: Sequence[float], whole: bool, prog
     flips = [flip for low, high in pairwise(valid) for flip in study.flips(name, low, high, whole)]
     exact = all(point.exact for point in valid)
     at_base = (study.model, advice.action, advice.value, advice.method, exact)
-    return Sweep(*at_base, name, base, points, flips, whole, are_forecasts=advice.basis == FORECAST)
+    return Sweep(
+        *at_base,
+        name,
+        base,
+        points,
+        flips,
+        whole,
+        are_forecasts=advice.basis == FORECAST,
+        holds_belief=study.holds_belief,
+    )
 
 
 def _usual_range(study: WhatIf, name: str, spread: float) -> tuple[float, float]:

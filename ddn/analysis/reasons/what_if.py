@@ -12,14 +12,17 @@ from ddn.inference.log import Log
 from ddn.model.factored import Model, model_of
 from ddn.network.blueprint import Blueprint
 from ddn.planning.advice import Advice, Alternative
-from ddn.planning.choosing import BRIEF_WORK, check_decisions, default_planner, planner_for
+from ddn.planning.choosing import check_decisions, default_planner, planner_for
+from ddn.planning.flat_solving import QUICK_WORK
 from ddn.planning.lookahead import HorizonPlanner
+from ddn.planning.planner import Planner
 from ddn.simulation.starting import going_on
 
 # Bisection steps. Approximate values are too noisy to be worth many, and a range's edge needs no planning.
 _EXACT_HALVINGS = 10
 _HALVINGS = 2
 _EDGE_HALVINGS = 16
+_POLISHING_WORK = 0.05
 _MOST_KEPT = 200  # alternatives at each setting, which bounds a sweep's memory
 
 
@@ -77,6 +80,18 @@ class WhatIf:
     def as_it_is(self) -> tuple[Advice, Belief]:
         return self.advise(self.model)
 
+    @cached_property
+    def _guide(self) -> Planner:
+        """One full search. Every setting begins from its beliefs, so each needs little more, and their errors are
+        alike. Brief searches from nothing can differ by more than the parameter does."""
+        planner = default_planner(model_of(self.model, self._evidence[1]), brief=True)
+        planner.explore_beliefs(self._belief(self.model).batch, QUICK_WORK)
+        return planner
+
+    @property
+    def holds_belief(self) -> bool:
+        return self._evidence[0] is not None
+
     def check(self, name: str) -> None:
         if name not in self.settings:
             raise DDNError(unknown("parameter", name, self.settings))
@@ -88,7 +103,9 @@ class WhatIf:
             planner = default_planner(model, brief=True)
         else:
             planner = planner_for(model, HorizonPlanner(model, self._horizon))
-        planner.explore_beliefs(belief.batch, BRIEF_WORK)  # which also makes a search the short one of a later step
+        if planner.learns:
+            planner.explore_like(self._guide)
+            planner.explore_beliefs(belief.batch, _POLISHING_WORK)  # and the search that follows is then a short one
         return planner.rank_actions(belief), belief
 
     def at(self, name: str, setting: float) -> Point:

@@ -64,6 +64,9 @@ class LedgerPlanner(Planner):
     def explore_beliefs(self, beliefs: Beliefs, work: float) -> None:
         self._inner.explore_beliefs(self._with_ledgers(beliefs), work)
 
+    def explore_like(self, other: Planner) -> None:
+        self._inner.explore_like(other._inner if isinstance(other, LedgerPlanner) else other)
+
     def settled(self) -> Planner:
         return LedgerPlanner(self._inner.settled(), self.model)
 

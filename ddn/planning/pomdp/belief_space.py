@@ -173,6 +173,11 @@ class BeliefSpace:
     def layers(self) -> int:
         return self.pomdp.stages[-1].first_step + 1 if self.end is None else self.end
 
+    def is_shaped_like(self, other: "BeliefSpace") -> bool:
+        """Whether the places that percepts lead to are the same in both."""
+        regions = (self.states[: self.targets], other.states[: other.targets])
+        return (self.layers, self.targets) == (other.layers, other.targets) and all(map(np.array_equal, *regions))
+
     def layer(self, step: int) -> int:
         if self.end is not None and step >= self.end:
             raise DDNError(f"no decision is left: it is step {step}, and the horizon is {self.end}")

@@ -101,6 +101,12 @@ class LowerBound:
     def values_at(self, place: Place) -> Floats:
         return self.at(place).values
 
+    def witnesses(self, regions: int) -> list[tuple[Place, Floats]]:
+        """The beliefs that the vectors of the first regions were made for, the latest layer first."""
+        places = sorted((place for place in self.sets if place.region < regions), reverse=True)
+        beliefs = (self.sets[place].witnesses.astype(np.float64) for place in places)
+        return [(place, each / each.sum(axis=1, keepdims=True)) for place, each in zip(places, beliefs, strict=True)]
+
     @property
     def cells(self) -> int:
         return sum(vectors.count * vectors.size for vectors in self.sets.values())

@@ -55,6 +55,7 @@ _CHEAP_ROUND = 0.01  # less work than a first batch of runs
 _QUICK_GAIN = 0.1  # of the gap, in one round
 _CLOSE = 0.02  # of the value; a wider gap may hide a better policy, which only runs would find
 _FIRST_LOOPS = 2  # since one from the blind policies leaves much to gain
+_GIVEN_ROUNDS = 6  # policy iteration seldom needs more
 _MEMORY = 0.3  # a job is judged by about this share of its latest work
 # The policy has settled if the later half of the work has raised its value by less than this share of the first gap,
 # and than this share of the value itself, which is the stricter test where blind policies are ruinous.
@@ -242,6 +243,15 @@ class PointBasedSolver:
             self._rises.append((self.budget.spent, self._rises[-1][1] + rise))
             job.record(_WEIGHT_OF_LOWER * max(rise, 0) + max(fall, 0), cost)
             _share_out(cost, jobs)
+
+    def improve_at(self, beliefs: list[tuple[Place, Floats]]) -> None:
+        """Point-based policy iteration at beliefs that are known to matter, with no search for more."""
+        endless = [each for each in beliefs if self.space.repeats(each[0].layer) and self.space.discount < 1]
+        with _blas().limit(limits=1):
+            self._back_up(beliefs)
+            for _ in range(_GIVEN_ROUNDS if endless else 0):
+                self._controller.improve_at(endless)
+                self._back_up(beliefs)
 
     def is_unfinished(self, roots: list[Root], share: float = _STEEP_RISE) -> bool:
         """Whether the second half of the work has raised the policy's value by more than this share of it."""
