@@ -32,6 +32,7 @@ FLAT_MDP_SIZE = 2_000_000
 _FLAT_PAIR_SIZE = 200_000  # the same for two components, which must often act in concert
 _FLAT_LEDGER_SIZE = 200_000  # the same for a small model with its ledgers, which make no belief larger
 _WHOLE_SIZE = 200_000  # the same, past which nobody draws or exports a flat policy
+_FLAT_PLANT_STEPS = 200_000  # the same times the horizon, past which one pass over a plant takes a quick search's work
 _MOST_VISITED = 4 * MOST_ENTRIES  # flattening visits every action's matrix, though it keeps the distinct ones
 _MANY_PARTS = 4  # that wear; from here on their joint beliefs are too many for a quick search
 _FEW_STATES = 64  # which decomposition's grid of beliefs covers as one component, however many readings there are
@@ -69,8 +70,11 @@ def family_of(model: Model, method: str = "auto", end: int | None = None) -> Fam
 
 def online_family_of(model: Model) -> Family:
     """The family for advice at one belief after another. A flat solver searches again at each, which is too slow if
-    beliefs are large and branch widely."""
+    beliefs are large and branch widely, or if a plant must be backed up over a long horizon."""
     family = family_of(model)
+    if family is Family.FLAT and _is_long_plant(model):
+        suited = [Family.DECOMPOSITION] * comes_apart(model) + [Family.FITTED_VALUES]
+        return next((each for each in suited if not obstacle(each, model, None)), family)
     if family is not Family.FLAT or not model.hidden or _is_small(model) or _readings(model) < _MANY_READINGS:
         return family
     return Family.PROJECTION if _suits_projection(model) and not obstacle(Family.PROJECTION, model, None) else family
@@ -235,6 +239,12 @@ def _suits_projection(model: Model) -> bool:
 
 def _is_hidden_plant(model: Model) -> bool:
     return bool(model.hidden) and len(model.states) >= _MANY_PARTS and len(_wearing_parts(model)) >= _MANY_PARTS
+
+
+def _is_long_plant(model: Model) -> bool:
+    if not model.horizon or not _is_hidden_plant(model) or _suits_projection(model):
+        return False
+    return model.state_space.size * _open_actions(model) * model.horizon > _FLAT_PLANT_STEPS
 
 
 def _has_many_bins(model: Model) -> bool:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ddn
+from benchmarks.plant_models import Plant
 from ddn.planning import circuit
 from ddn.planning.sizing import Family, challengers_of, family_of, online_family_of
 
@@ -111,6 +112,13 @@ def test_projection_leads_on_a_plant_only_if_the_horizon_is_short_and_nothing_we
 @pytest.mark.parametrize(("sensors", "family"), [(2, Family.FLAT), (8, Family.PROJECTION)])
 def test_a_flat_solver_searches_online_only_where_beliefs_branch_narrowly(sensors, family):
     model = chained(11, 3, horizon=10, sensors=sensors).compile()
+    assert family_of(model) is Family.FLAT
+    assert online_family_of(model) is family
+
+
+@pytest.mark.parametrize(("horizon", "family"), [(10, Family.FLAT), (100, Family.FITTED_VALUES)])
+def test_quick_advice_on_a_small_plant_does_not_wait_for_a_flat_pass_over_a_long_horizon(horizon, family):
+    model = Plant(5, horizon=horizon, strain="neighbour").network().compile()
     assert family_of(model) is Family.FLAT
     assert online_family_of(model) is family
 
