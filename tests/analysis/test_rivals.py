@@ -238,3 +238,12 @@ def test_under_a_limit_each_rival_is_the_cheapest_of_its_kind_that_keeps_to_it(c
         assert result[name].limits[0].level <= chance
         assert -result[name].mean_return == pytest.approx(cost, rel=0.03)
     assert seal_under(likely(0.9), every(99))[1] > chance  # so the limit binds
+
+
+def test_on_a_model_too_large_to_list_a_rival_keeps_to_a_limit_by_counting(monkeypatch):
+    for module in ("rules.trials", "constrained.measuring"):
+        monkeypatch.setattr(f"ddn.planning.{module}.is_listable", lambda model: False)
+    results = [seal_under(lambda belief, step, k=k: (step + 1) % k == 0, lambda *_: False) for k in range(1, 13)]
+    score = ddn.compare(network(SEAL).with_limits(entry_risk={"seal=torn": 0.045}), policies=["calendar"])["calendar"]
+    assert -score.mean_return == pytest.approx(min(cost for cost, peak in results if peak <= 0.045), rel=0.03)
+    assert not score.breaks_limits

@@ -155,6 +155,14 @@ def test_a_loss_that_is_too_rare_to_be_drawn_is_guarded_against():
     assert card.lines == [("always", "protect=yes")] and card.loss == pytest.approx(0, abs=1e-6)
 
 
+def test_a_slow_policy_is_followed_for_fewer_steps():
+    network = ddn.load(MATRIX / "belt.yaml", {"discount": 0.99})
+    policy = ddn.solve(network, "informed").policy
+    policy.choice_work = lambda beliefs: 0.02 * beliefs
+    comparison = ddn.policy_card(network, policy, effort=0.005).comparison
+    assert comparison.episodes == 30 and comparison.steps < 100 and comparison.uncovered > 0.3
+
+
 def test_a_decision_with_no_default_gets_a_last_rule(tmp_path):
     network = written(tmp_path, RARE_DEMAND.replace(", default: none", ""))
     card = ddn.policy_card(network, **QUICK)

@@ -78,6 +78,7 @@ def test_a_policy_graph_that_is_cut_short_says_so():
 def test_a_tangled_policy_is_cut_to_a_page():
     source = ddn.draw_policy(ddn.load("pump"), ddn.solve(ddn.load("pump"), "informed")).source
     assert "Cut short" in source and 5 < source.count("dir=none") <= 25
+    assert "maintain = repair" in source and "maintain = none" not in source
 
 
 def test_transitions_show_every_move_or_only_the_policys():

@@ -140,7 +140,7 @@ class Tuner:
         round's few episodes tend to miss the rare ones that carry a risk."""
         if not (self._model.limits and finalists[1:]):
             return finalists[0]
-        standings = []
+        standings: list[tuple[float, float]] = []
         for settings in finalists[:_MOST_CONFIRMED]:
             found = measured(self._model, self.policy(settings), self._belief)
             (excess,) = _excesses(self._model, np.array([[each.level for each in found.outcomes]]))
@@ -252,6 +252,7 @@ def _proposed(
     first half of the search some change both at once."""
     retuned = _scattered(slots, leaders[0], size, random, keeps_jobs=True)
     neighbours = _neighbours(slots, leaders[:_LEADERS], random)
+    others: Iterable[Candidate]
     if number == 0:
         others = in_turns([_scattered(slots, leaders[0], size, random, keeps_jobs=False), retuned])
     elif number == rounds - 1:
