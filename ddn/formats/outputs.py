@@ -126,6 +126,11 @@ def _model_document(path: PathLike) -> dict[str, Any]:
     return document if is_laid_out and any(sections) else {}
 
 
+def _is_model(path: PathLike) -> bool:
+    """All that can be asked before a command has its own model."""
+    return format_suffix(path) not in _MODEL_FILES or bool(_model_document(path))
+
+
 def _is_version_of(model: "Model", path: PathLike) -> bool:
     """By its name, or its variables. Other tools' formats have only the name, at the top."""
     if is_as_written(path):
@@ -206,8 +211,8 @@ def _is_policy_tables(path: PathLike) -> bool:
     return list(_columns(path))[:2] == RULE_HEADINGS
 
 
-MODEL = Output("a model", (".yaml", ".json", ".pomdp", ".mdp", ".pomdpx", ".bif"), (".yml",), _TEXT_MODELS)
-MODEL_FILE = Output("a fitted model", (".yaml", ".json"), (".yml",), _TEXT_MODELS)
+MODEL = Output("a model", (".yaml", ".json", ".pomdp", ".mdp", ".pomdpx", ".bif"), (".yml",), _TEXT_MODELS, _is_model)
+MODEL_FILE = Output("a fitted model", (".yaml", ".json"), (".yml",), _TEXT_MODELS, _is_model)
 PROPOSAL = replace(MODEL_FILE, noun="a proposed model", recognises=_is_proposal)
 POLICY = Output("a policy", (".npz", ".alpha", ".policy"), (".policyx", ".zip", ""), _TEXT_POLICIES, _is_policy)
 RULES = Output("a list of rules", (".yaml",), (".yml",), recognises=_is_unedited)
