@@ -109,7 +109,7 @@ class Features:
         if self._joint is not None:
             hidden = self._joint.join(positions[:, ~is_shown])
             flags = np.hstack([flags, hidden[:, None] == np.arange(self._joint.size)])
-        return flags.astype(np.float64)
+        return np.asarray(flags, np.float64)
 
     def completed(self, leading: Floats, step: int, spent: Floats) -> Floats:
         """All the features, from the leading ones."""

@@ -61,7 +61,7 @@ class Environment(gymnasium.Env[Floats, Any]):
         self._masks = Masks(model)
         self._mask_slices = [slice(*ends) for ends in pairwise(self._masks.starts.tolist())]
         self._flat = None if observe == "readings" else FlatBelief.if_small(model)
-        self._flat_features = self._features.of_flat_states() if self._flat else None
+        self._flat_features = self._features.of_flat_states() if self._flat else np.zeros((0, 0))
         self._filter = None if observe == "readings" or self._flat else Filter(model)
         self._beliefs: Beliefs | None = None
         self._none_taken: Ints = np.full((1, len(model.decisions)), BLANK, np.int32)
@@ -126,7 +126,7 @@ class Environment(gymnasium.Env[Floats, Any]):
 
     def _read(self, action: Any) -> Ints:
         """Checking an action takes as long as a step, so those that have passed are remembered."""
-        key: Hashable = None
+        key: tuple[object, ...] | None = None
         if isinstance(action, np.ndarray):
             key = (action.dtype, action.shape, action.tobytes())
         elif isinstance(action, _INTEGERS):
@@ -176,7 +176,7 @@ class Environment(gymnasium.Env[Floats, Any]):
         return self._remembered(self._key("mask"), self._find_mask)
 
     def _find_mask(self) -> Ints:
-        return self._masks.of(self._situation())[0].astype(np.int8)
+        return np.asarray(self._masks.of(self._situation())[0], np.int8)
 
     def _trimmed(self, asked: Ints) -> Ints:
         return self._actions.allowed(self._situation(), asked)

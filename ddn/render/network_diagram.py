@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import graphviz
 
@@ -60,7 +61,7 @@ def draw(
     """
     model = model_of(network)
     log = evidence if isinstance(evidence, Log) else None
-    belief = belief_after(model, evidence) if isinstance(evidence, Log) else evidence
+    belief: Any = belief_after(model, evidence) if isinstance(evidence, Log) else evidence
     if (
         model.static
         and isinstance(evidence, dict)
