@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ddn.errors import listed
+from ddn.model.attributes import in_words
 from ddn.model.factored import Model
 from ddn.model.variables import differences, label
 
@@ -23,3 +24,8 @@ def change_words(model: Model, advised: Mapping[str, str], action: Mapping[str, 
 
 def changes(before: Mapping[str, str | None], after: Mapping[str, str]) -> str:
     return listed((f"{name}={option}" for name, option in differences(before, after).items()), 6)
+
+
+def unit_words(model: Model) -> str:
+    """Which kind of unit an answer is for; empty if all are alike."""
+    return f"This is for a unit with {in_words(model.attribute_values)}." if model.attributes else ""

@@ -42,12 +42,13 @@ def draw_comparison(comparison: Comparison) -> Plot:
 
 
 def _on_the_scale(scores: Sequence[Score]) -> list[Score]:
-    """The reference and its serious rivals. A near tie does not narrow the scale to less than the reference's own
-    luck makes worth seeing."""
+    """The reference, its serious rivals and the user's own. A near tie does not narrow the scale to less than the
+    reference's own luck makes worth seeing."""
     reference, *rivals = scores
     reaches = [max(abs(each.saving_low), abs(each.saving_high)) for each in rivals]
     closest = next((reach for reach in reaches if reach), 0.0)
-    widest = max(_WIDEST * closest, (reference.mean_return - reference.tail_mean) / 2)
+    own = (reach for rival, reach in zip(rivals, reaches, strict=True) if rival.is_own)
+    widest = max(_WIDEST * closest, (reference.mean_return - reference.tail_mean) / 2, *own)
     return [reference, *(rival for rival, reach in zip(rivals, reaches, strict=True) if reach <= widest)]
 
 

@@ -89,6 +89,7 @@ class PolicyCard(RulePolicy, Records):
             verdict += " It has as many rules as were allowed, and more may lose less."
         return [
             verdict,
+            *filter(None, [comparison.unit]),
             f"The full policy is {without_caveat(comparison.reference.description)}.",
             f"{comparison.basis()} The search saw none of them. It is a local search, so a better card may exist.",
         ]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from ddn.analysis.action_words import unit_words
 from ddn.analysis.events import EventLike
 from ddn.analysis.fleets.limits import Costs, Efforts, Limits
 from ddn.analysis.health.faults import Fault
@@ -28,6 +29,7 @@ from ddn.inference.log import Log
 from ddn.model.factored import Compilable, Model, model_of
 from ddn.planning.advice import Contingency
 from ddn.planning.choosing import PolicyLike
+from ddn.planning.rules.policy import RulePolicy
 from ddn.planning.work import work_in
 from ddn.render import style
 from ddn.render.comparison_plot import draw_comparison
@@ -134,6 +136,8 @@ def report(
         pictures=pictures,
         title=title or (model.name if log is None or log.unit is None else f"{model.name}, unit {log.unit}"),
         log=log,
+        unit=unit_words(model),
+        is_practice=isinstance(policy, RulePolicy),
         date=date_after(log),
         log_name=Path(log.source).name if log else "",
         defaults=default_action(model) or {},
@@ -197,4 +201,4 @@ def _colour_of(model: Model, fault: Fault) -> str:
 def _in_plain_names(comparison: Comparison) -> Comparison:
     scores = {key: replace(score, name=_PLAIN_NAMES.get(key, key)) for key, score in comparison.scores.items()}
     left_out = {_PLAIN_NAMES.get(key, key): reason for key, reason in comparison.left_out.items()}
-    return replace(comparison, scores=scores, left_out=left_out)
+    return replace(comparison, scores=scores, left_out=left_out, unit="")  # the page names it at the top

@@ -106,6 +106,7 @@ def test_the_stated_loss_covers_the_exact_one():
     tiger = ddn.load("tiger")
     card = ddn.policy_card(tiger, ddn.solve(tiger, "incremental_pruning"), effort=0.05, episodes=4000)
     assert sorted(rule["if"]["growl"]["in_a_row"] for rule in card.rules) == [3, 3]
+    assert ("the last 3 readings of growl are left", "action=open_right") in card.lines
     # The chain of the run of like growls, from -3 to 3, with the tiger on the side that counts as positive.
     moves, rewards = np.zeros((7, 7)), np.array([-100, -1, -1, -1, -1, -1, 10])
     for run in range(-2, 3):

@@ -138,9 +138,16 @@ def test_commands_take_a_file_of_rules(arguments, words, practice):
 
 
 def test_a_report_sets_the_advice_against_the_practice():
-    belt = ddn.load(Path(__file__).parents[1] / "matrix/belt.yaml", {"horizon": 3})
-    page = ddn.report(belt, policy=ddn.load_rules(belt, [{"if": {"step": 1}, "then": {"job": "repair"}}]), episodes=10)
-    assert page.findings.comparison["practice"].description == "your own rules" and "present practice" in page.html
+    motors = ddn.load(Path(__file__).parents[1] / "matrix/motors.yaml", {"horizon": 8})
+    page = ddn.report(motors, policy=ddn.load_rules(motors, [{"if": {"step": 0}, "then": "replace"}]), episodes=100)
+    comparison = page.findings.comparison
+    practice = comparison["practice"]
+    assert practice.description == "your own rules" and practice is not comparison.rivals[0]
+    assert comparison.summary()[1].startswith(f"Against practice, planner saves {comparison.amount(practice.saving)}")
+    assert comparison.summary()[-1] == "This is for a unit with make=acme, load=1."
+    top = page.html.partition("<h2>")[0]
+    assert all(words in top for words in ("under the present practice", "against the present practice", "make=acme"))
+    assert "if left alone" not in top
 
 
 def test_saved_rules_read_back_and_edits_are_kept(practice):

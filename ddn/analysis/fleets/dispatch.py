@@ -107,6 +107,7 @@ def dispatch_of(fleet: Fleet, offers: Offers, faults: Sequence[Sequence[Fault]])
         (item, *row)
         for item in np.flatnonzero(has_jobs).tolist()
         for row in _rows(options[item], values[item], defaults, chosen[item], bests[item].tolist())
+        if row[0] == DO or offers.needs_work[item]
     ]
     items = np.array([row[0] for row in rows], int)
     steps = np.array([row[-1] for row in rows], int).reshape(len(rows), 2, len(defaults))

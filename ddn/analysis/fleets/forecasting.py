@@ -88,7 +88,7 @@ def forecast_fleet(
     a number of steps. By default it covers five years or periods, or 20 steps. `event` is what to count as a failure.
 
     The limits are as in `work_list`, and hold in every step. A `policy` is anything that `simulate` takes; under
-    limits, one that puts no value on its jobs does them worst first. The fleet is run for 20 to 1,000 `episodes`.
+    limits, rules are served in their order, the worst unit first. The fleet is run for 20 to 1,000 `episodes`.
     """
     model = model_of(network)
     check_forecast(steps, period, episodes, seed)
@@ -220,12 +220,13 @@ def _by_policy(fleet: Fleet, given: PolicyLike | None, measures: Sequence[Measur
         for kind, policy, own in zip(fleet.kinds, policies, measures, strict=True)
         for batch in batches_of(fleet, kind, policy, own)
     ]
+    order = "in their order" if isinstance(given, RulePolicy) else "work before inspections"
     method = without_caveat(getattr(policies[0], "method", "the given policy"))
     return _Simulator(
         lambda runs, random: PolicyRuns(batches, runs, has_limits, random),
         lambda runs: sum(batch.work(runs, has_limits) for batch in batches),
         sum(len(batch.units) for batch in batches),
-        for_kinds(method + ", worst first" * (has_limits and not planners), fleet.kinds),
+        for_kinds(method + f", {order} and the worst unit first" * (has_limits and not planners), fleet.kinds),
     )
 
 

@@ -22,7 +22,7 @@ from ddn.analysis.fleets.prices import Cohort, PricedPlans, steps_priced
 from ddn.analysis.fleets.units import Fleet
 from ddn.analysis.fleets.vectors import action_values
 from ddn.analysis.operations.standing import belief_about, default_action
-from ddn.arrays import Floats, Ints, grouped
+from ddn.arrays import Bools, Floats, Ints, grouped
 from ddn.errors import DDNError, TooLargeError, located
 from ddn.inference.belief import Belief
 from ddn.model.factored import Model
@@ -109,6 +109,16 @@ class Offers:
             f"cannot wait; the tightest that can be is {limits_in_words(units, crew, cap)}"
         )
 
+    @cached_property
+    def needs_work(self) -> Bools:
+        """(items,): whether it would get a job if there were no limits. Where later places are scarce, nearly any job
+        would be worth one more place now, but not every one is waiting for it."""
+        menu = self.menu
+        if self.plans and self.plans.prices.any():
+            menu = _priced_menu(self.fleet, PricedPlans(self.plans.cohorts, np.full(2, np.inf)))
+        best = menu.options[np.arange(len(menu.units)), menu.values.argmax(axis=1)]
+        return np.asarray((best != self.fleet.model.start_options).any(axis=1))
+
     def by_unit(self) -> dict[int, tuple[Ints, float, float]]:
         """For each unit that is running: the chosen options, their value, and how much less the defaults are worth."""
         units, options, values = self.menu
@@ -151,8 +161,13 @@ def priced_offers(fleet: Fleet) -> Offers | None:
     if not cohorts:
         return None
     plans = PricedPlans(cohorts, fleet.limits.amounts)
+    method = "Lagrangian relaxation" if fleet.limits.are_set else "planning on a grid of beliefs"
+    return Offers(fleet, _priced_menu(fleet, plans), for_kinds(on_bins(method, fleet.model), fleet.kinds), plans)
+
+
+def _priced_menu(fleet: Fleet, plans: PricedPlans) -> Menu:
     menus = []
-    for cohort in cohorts:
+    for cohort in plans.cohorts:
         vectors = plans.vectors(cohort)[0]
         starts = cohort.starts
         values = np.zeros((len(cohort.units), len(vectors)))
@@ -162,8 +177,7 @@ def priced_offers(fleet: Fleet) -> Offers | None:
             raise DDNError(f"unit {fleet.logs[unit].unit}: no action is allowed in every state that it may be in")
         options = cohort.grid.part.options
         menus.append(Menu(cohort.units, np.broadcast_to(options, (len(values), *options.shape)), values))
-    method = "Lagrangian relaxation" if fleet.limits.are_set else "planning on a grid of beliefs"
-    return Offers(fleet, Menu.joined(menus), for_kinds(on_bins(method, fleet.model), fleet.kinds), plans)
+    return Menu.joined(menus)
 
 
 def _cohorts(fleet: Fleet) -> list[Cohort]:

@@ -1,7 +1,8 @@
 """Runs of a fleet under any policy, on the factored model. Units whose beliefs have one form are simulated together.
 
-Under limits, a planner offers its actions at its own values, as in the work list. A policy with no values, such as a
-list of rules, offers its one action, and the units that are likeliest to fail soon go first.
+Under limits, a planner offers its actions at its own values, as in the work list. A policy with no values offers its
+one action. Rules are then served in their order, and any other policy's work before its inspections; among equals, the
+units that are likeliest to fail soon go first.
 """
 
 from collections import defaultdict
@@ -15,13 +16,15 @@ from ddn.analysis.fleets.measures import Measures
 from ddn.analysis.fleets.offers import Menu, menu_of
 from ddn.analysis.fleets.units import Fleet
 from ddn.analysis.operations.standing import belief_about
-from ddn.arrays import Floats, Ints
+from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.belief import BLANK, Beliefs, JointBeliefs, places_in
 from ddn.inference.log import Log
 from ddn.model.factored import Model
 from ddn.planning.budget import work_of
+from ddn.planning.capped.knapsack import SLACK
 from ddn.planning.constrained.flows import step_case
 from ddn.planning.planner import Planner
+from ddn.planning.rules.granting import is_inspection
 from ddn.planning.rules.policy import RulePolicy
 from ddn.planning.rules.record import Record
 from ddn.planning.typical_units import Kind
@@ -124,27 +127,29 @@ class _Episodes:
             return Menu.joined([menu_of(policy, self.beliefs[row]) for row in range(len(self.numbers))])
         seen = (self.readings, self.beliefs, self.random, self.memory, self.measured, self.taken)
         situation = Situation(model, self.step, self.numbers, *seen)
-        wanted = np.asarray(policy.choose(situation), np.int32)
+        choice = policy.followed(situation) if isinstance(policy, RulePolicy) else None
+        wanted = choice.options if choice else np.asarray(policy.choose(situation), np.int32)
         refuse_forbidden(model, self.readings, wanted, self.step, "the policy chose")
         refuse_overspending(situation, wanted, "the policy chose")
         if not self.has_limits:
             return Menu(self.units, wanted[:, None], np.zeros((len(wanted), 1)))
         defaults = np.broadcast_to(np.array(model.start_options), wanted.shape)
         must_act = model.forbids(self.observed, defaults, self.step)
-        values = np.column_stack([np.where(must_act, -np.inf, 0), self._urgency()])
+        turns = choice.turns if choice else is_inspection(model, wanted)
+        first = np.where(wanted != defaults, turns, turns.max() + 1).min(axis=1)
+        risk = self._risk()
+        values = np.column_stack([np.where(must_act, -np.inf, 0), risk / (1 + risk) - first])
         return Menu(self.units, np.stack([defaults, wanted], axis=1), values)
 
     @property
     def observed(self) -> Ints:
         return self.readings[:, : len(self.batch.model.observed)]
 
-    def _urgency(self) -> Floats:
-        """The discounted chance of each failure if the unit is left alone; a little more, so that every job counts."""
+    def _risk(self) -> Floats:
+        """The discounted chances of the unit's failures, if it is left alone."""
         assert self.beliefs is not None
         parts = (part for wear in wear_in(self.batch.model) for part in wear.parts)
-        return sum(
-            (self.beliefs.marginal(part.state.name) @ part.risk for part in parts), np.full(len(self.runs), 1e-3)
-        )
+        return sum((self.beliefs.marginal(part.state.name) @ part.risk for part in parts), np.zeros(len(self.runs)))
 
     def advance(self, options: Ints, totals: Floats) -> None:
         model = self.batch.model
@@ -173,6 +178,8 @@ class PolicyRuns:
         self._episodes = [_Episodes(each, runs, has_limits, random) for each in batches]
         self._firsts = np.cumsum([0, *(len(each.units) for each in batches)]).tolist()
         self._runs = runs
+        self._limits = batches[0].measures.demands.limits.amounts
+        self._has_priorities = has_limits and not isinstance(batches[0].policy, Planner)  # in place of values
         self._offered: list[tuple[_Episodes, Ints, Menu]] = []
 
     def offer(self, elapsed: int) -> tuple[Floats, Ints, Floats]:
@@ -186,8 +193,27 @@ class PolicyRuns:
             cells = (each.runs, items, slice(menu.values.shape[1]))
             values[cells] = menu.values
             demands[cells] = each.batch.measures.demands.of(each.observed[:, None], menu.options, each.step)
+        if self._has_priorities and self._offered:
+            values[..., 1] = np.where(_served(values, demands, self._limits), 1.0, -np.inf)
         return values, np.arange(values[..., 0].size).reshape(self._runs, -1), demands.reshape(-1, actions, 2)
 
     def advance(self, elapsed: int, chosen: Ints, totals: Floats) -> None:
         for each, items, menu in self._offered:
             each.advance(menu.options[np.arange(len(items)), chosen[each.runs, items]].astype(np.int32), totals)
+
+
+def _served(values: Floats, demands: Floats, limits: Floats) -> Bools:
+    """(runs, units): whose jobs are done, if each in order of priority is as long as it fits. A unit's `values` are
+    that of the defaults, which is -inf if its job cannot wait, and then its job's priority."""
+    must_act = values[..., 0] == -np.inf
+    order = np.argsort(-values[..., 1], axis=1, kind="stable")
+    needs = demands[:, :, 1] - demands[:, :, 0]
+    room = limits * SLACK - (demands[:, :, 0] + needs * must_act[..., None]).sum(axis=1, keepdims=True)
+    needs = np.take_along_axis(needs, order[..., None], axis=1)
+    waiting = np.take_along_axis(~must_act & (values[..., 1] > -np.inf), order, axis=1)
+    served = np.zeros_like(waiting)
+    while (waiting := waiting & ~served & (needs <= room).all(axis=2)).any():
+        fits = waiting & ((needs * waiting[..., None]).cumsum(axis=1) <= room).all(axis=2)
+        room = room - (needs * fits[..., None]).sum(axis=1, keepdims=True)
+        served |= fits
+    return np.asarray(must_act | np.take_along_axis(served, order.argsort(axis=1), axis=1))

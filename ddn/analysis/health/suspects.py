@@ -6,16 +6,22 @@ import numpy as np
 
 from ddn.analysis.health.faults import Fault, faults_meant
 from ddn.inference.belief import Belief
+from ddn.planning.wear import wear_in
 from ddn.wording import probability
 
 _LEAST_CHANCE = 0.005  # less would print as 0.00
 
 
 class Suspects:
-    """The faults are those that `diagnose` ranks by default."""
+    """The faults are those that `diagnose` ranks by default. `with_wear` adds the values that lead to a stated failure,
+    since those are why a job is advised."""
 
-    def __init__(self, start: Belief) -> None:
+    def __init__(self, start: Belief, *, with_wear: bool = False) -> None:
+        model = start.batch.model
         meant = set(faults_meant(start, None))
+        for wear in wear_in(model) if with_wear and model.failures and not model.static else ():
+            worn = [value for stage in wear.stages[:1] for value in wear.values(stage)]
+            meant |= {(state.name, (value,)) for state in wear.states for value in worn}
         self._names = tuple(dict.fromkeys(name for name in start if any((name, (v,)) in meant for v in start[name])))
         self._labels = [(name, (value,)) for name in self._names for value in start[name]]
         self._is_fault = np.array([label in meant for label in self._labels], bool)

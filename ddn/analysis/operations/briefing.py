@@ -111,7 +111,7 @@ def brief(
         model,
         belief,
         filtered,
-        Suspects(tracker.start()).at(belief, _MOST_FAULTS),
+        Suspects(tracker.start(), with_wear=True).at(belief, _MOST_FAULTS),
         None if limited else section("advice", explained),
         section("forecast", forecasted),
         section("comparison", lambda: compare(model, start, policies=entrants, episodes=episodes, seed=seed)),

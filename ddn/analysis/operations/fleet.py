@@ -172,7 +172,7 @@ def work_list(
 def work_within(fleet: Fleet, offers: Offers) -> WorkList:
     """The best of the offers that keeps to the fleet's limits."""
     model = fleet.model
-    suspects = Suspects(Filter(model).start())
+    suspects = Suspects(Filter(model).start(), with_wear=True)
     items = [
         _item(log, belief, status, suspects, fleet.unseen)
         for log, belief, status in zip(fleet.logs, fleet.beliefs, fleet.statuses, strict=True)
@@ -200,7 +200,7 @@ def _by_planners(
     """Each unit on its own."""
     date, unseen = steps_unseen(logs, as_of)
     tracker = Filter(model)
-    suspects = Suspects(tracker.start())
+    suspects = Suspects(tracker.start(), with_wear=True)
     size = max(_CELLS_AT_ONCE // tracker.cells, 1)
     items: dict[int, WorkItem] = {}  # by the unit's place among the logs
     urgent: list[tuple[int, Planner, Belief]] = []  # the first of those whose figures are forecasts

@@ -26,6 +26,7 @@ class FleetBriefing:
     work: WorkList
     forecast: FleetForecast | None
     left_out: dict[str, str]  # why there is no "forecast"
+    is_practice: bool = False  # whether the forecast follows the user's rules, and not the work list
 
 
 def brief_fleet(
@@ -63,4 +64,4 @@ def brief_fleet(
         forecast = forecast_of(fleet, followed, policy, failures, steps, period, episodes, seed, silent)
     except DDNError as error:
         return FleetBriefing(model, work, None, {"forecast": str(error)})
-    return FleetBriefing(model, work, forecast, {})
+    return FleetBriefing(model, work, forecast, {}, isinstance(policy, RulePolicy))

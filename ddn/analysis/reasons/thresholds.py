@@ -15,8 +15,7 @@ from ddn.analysis.reasons.moved_beliefs import MovedBeliefs
 from ddn.arrays import Bools, Floats, Ints
 from ddn.inference.counting import joint_with_counts
 from ddn.model.factored import Model
-from ddn.planning.rules.granting import first_places
-from ddn.planning.work import inspections_in
+from ddn.planning.rules.granting import is_inspection
 from ddn.wording import three_digits
 
 _EXACT_SCAN = (64, 16, 16, 16, 16, 16)  # exact values deserve a threshold to seven digits
@@ -85,9 +84,7 @@ def _of_variable(adviser: Adviser, name: str) -> Iterator[Threshold]:
 
 def _work_of(model: Model, options: Ints) -> Ints:
     """(..., decisions) options, with the default in place of each inspection."""
-    inspections = inspections_in(model)
-    looks = np.array([(each.name, option) in inspections for each in model.decisions for option in each.values])
-    return np.where(looks[first_places(model) + options], model.start_options, options)
+    return np.where(is_inspection(model, options), model.start_options, options)
 
 
 def _settled_changes(adviser: Adviser, name: str, now: Floats, goals: Floats, is_new: _Changed) -> tuple[Floats, Ints]:

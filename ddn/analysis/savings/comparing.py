@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ddn.analysis.action_words import unit_words
 from ddn.analysis.events import Condition, Event, EventLike, counted_wears, true_case
 from ddn.analysis.sampling_effort import MOST_STEPS, affordable_decisions, check_sampling, episodes_for
 from ddn.analysis.savings.comparison import Comparison, Score
@@ -127,12 +128,12 @@ def compare(
             told = partial(tell, f"simulating {name}", number)
             run, rates = _played(model, policy, steps, belief, settings | {"progress": told})
             score = Score.of(name, policy, run, scores[first].estimate if scores else run.estimate, rates)
-            scores[name] = replace(score, limits=outcomes_of(model, policy, belief))
+            is_own = not isinstance(entrants[name], str | GreedyRepairs)
+            scores[name] = replace(score, limits=outcomes_of(model, policy, belief), is_own=is_own)
     counted = " or ".join(each.in_words("any" if each.conditions[1:] else "each") for each in events) or None
     discount = 1.0 if model.is_averaged else model.discount
-    return Comparison(
-        scores, left_out, counted, steps, episodes, seed, discount, uncovered, model.criterion, model.units
-    )
+    measure = (model.criterion, model.units, unit_words(model))
+    return Comparison(scores, left_out, counted, steps, episodes, seed, discount, uncovered, *measure)
 
 
 def _played(

@@ -45,6 +45,7 @@ class Score:
     policy: Policy = field(repr=False)  # as tuned, for `simulate` or `forecast`
     rates: Rates | None = field(default=None, repr=False)  # the cost a year and the availability, where they apply
     limits: Sequence[LimitOutcome] = field(default=(), repr=False)  # what it comes to on each of the model's
+    is_own: bool = field(default=False, repr=False)  # the user's, and no standard rival
 
     @property
     def breaks_limits(self) -> bool:
@@ -98,6 +99,7 @@ class Comparison(Records):
     uncovered: float  # the share of the discounted future that lies past `steps`; 1 if that is not discounted
     criterion: str = DISCOUNTED
     units: Units = NO_UNITS
+    unit: str = ""  # in a sentence, the attributes that it is for
 
     _drawn_by = "draw_comparison"
 
@@ -109,6 +111,11 @@ class Comparison(Records):
     def rivals(self) -> list[Score]:
         """The others, the best first; those that break a limit come last."""
         return sorted(list(self.scores.values())[1:], key=lambda score: (score.breaks_limits, -score.mean_return))
+
+    @property
+    def main_rivals(self) -> list[Score]:
+        """The best, and the user's own."""
+        return [score for place, score in enumerate(self.rivals) if not place or score.is_own]
 
     def __getitem__(self, name: str) -> Score:
         return self.scores[name]
@@ -161,14 +168,18 @@ class Comparison(Records):
         return columns
 
     def summary(self) -> list[str]:
-        """The answer in a sentence or two: against the best rival, and then against running to failure."""
+        """The answer in a few sentences: against the best rival, the user's own policies, and running to failure."""
+        return [*self._savings(), *filter(None, [self.unit])]
+
+    def _savings(self) -> list[str]:
         if not self.rivals:
             return [f"{self.reference.name} earns {self.in_words(self.reference.mean_return)}, and has no rival here."]
         best = self.rivals[0]
         usual = self.scores.get("run_to_failure")
         within = " within the limits" * (bool(best.limits) and not best.breaks_limits)
         lines = [self._against(best, f"its best rival{within}, {best.name}" if self.rivals[1:] else best.name)]
-        if usual not in (None, best, self.reference) and usual and not usual.breaks_limits:
+        lines += [self._against(own, own.name) for own in self.main_rivals[1:]]
+        if usual not in (*self.main_rivals, self.reference) and usual and not usual.breaks_limits:
             lines.append(self._against(usual, usual.name))
         if broken := [each.name for each in (self.reference, *self.rivals) if each.breaks_limits]:
             lines.append(f"{'These break' if broken[1:] else 'This breaks'} a limit: {', '.join(broken)}.")

@@ -9,6 +9,7 @@ from ddn.arrays import Bools, Floats, Ints, distinct_rows
 from ddn.model.counts import FirstMatch
 from ddn.model.factored import Model
 from ddn.model.spending import spending_of
+from ddn.planning.work import inspections_in
 
 _ONE_BY_ONE = 4  # of an episode's wishes, after which the runs that are tested double; most crews are smaller
 
@@ -38,6 +39,8 @@ class Choice:
             self._room = spending_of(model).room(spent, observed, step)
             self.options = spending_of(model).trimmed(spent, observed, self.options, step)
         self._settled = np.zeros(self.options.shape, bool)
+        self.turn = 0  # the place in the list of the rule whose wishes come next
+        self.turns = np.zeros(self.options.shape, np.int32)  # that in which each decision was settled
         # The defaults may themselves be forbidden. A wish is refused only if it makes that worse.
         self._broken = self._violations(np.arange(len(observed)), self.options)
 
@@ -79,6 +82,7 @@ class Choice:
             self._broken[wishes.episodes] = broken[fits]
         cells = (wishes.episodes[:, None], wishes.columns)
         self.options[cells] = wishes.options
+        self.turns[cells] += self.turn * ~self._settled[cells]
         self._settled[cells] = True
 
     def _grant_leading(self, wishes: Wishes) -> Wishes:
@@ -113,6 +117,7 @@ class Choice:
 
         granted = set_by < stops[:, None]
         self.options[episodes] = np.where(granted, after, before)
+        self.turns[episodes] += self.turn * (granted & ~self._settled[episodes])
         self._settled[episodes] |= granted
         if self._broken.any():
             self._broken[episodes] = self._violations(episodes, self.options[episodes])
@@ -147,6 +152,13 @@ class Choice:
 def first_places(model: Model) -> Ints:
     """Where each decision's options begin, among all of them end to end."""
     return np.cumsum([0, *model.action_space.shape])[:-1]
+
+
+def is_inspection(model: Model, options: Ints) -> Bools:
+    """For (..., decisions) options."""
+    inspections = inspections_in(model)
+    looks = np.array([(each.name, option) in inspections for each in model.decisions for option in each.values])
+    return np.asarray(looks[first_places(model) + options])
 
 
 @lru_cache(maxsize=8)

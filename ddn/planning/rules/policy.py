@@ -91,7 +91,10 @@ class RulePolicy:
         return max((each.times for each in self._conditions if isinstance(each, InARow)), default=1)
 
     def choose(self, situation: Situation) -> Ints:
-        return self.choice(situation, partial(chances_in, situation.beliefs), [0.0] * len(self.ranks)).options
+        return self.followed(situation).options
+
+    def followed(self, situation: Situation) -> Choice:
+        return self.choice(situation, partial(chances_in, situation.beliefs), [0.0] * len(self.ranks))
 
     def choice(
         self, situation: Situation, believed: Callable[[Names], Floats], least: Iterable[Floats | float]
@@ -108,6 +111,7 @@ class RulePolicy:
         facts = Facts(model, situation.step, choice.observed, believed, record, choice.options)
         for rank, needed in zip(self.ranks, least, strict=True):
             rank.apply(facts, choice, needed)
+            choice.turn += 1
         return choice
 
     def _record_at(self, step: int) -> Record:

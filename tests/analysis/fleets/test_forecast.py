@@ -142,3 +142,28 @@ def test_the_page_shows_names_as_text(tmp_path):
     assert not any(tag in page for tag in ("<script", "<b>", "<i>"))
     assert "&lt;b&gt;a" in page
     assert page.index("job=replace") < page.index("Cut-off") < page.rindex(">job=replace</td>") < page.index("<svg")
+
+
+@pytest.mark.parametrize(("first", "replaced"), [("failed", 1), ("worn", 0)])
+def test_rules_get_the_crew_in_their_order_however_small_the_later_jobs(tmp_path, first, replaced):
+    network = valve(tmp_path)
+    rules = [{"if": {"grade": "failed"}, "then": "replace"}, {"if": {"grade": "worn"}, "then": "repair"}]
+    policy = ddn.load_rules(network, rules if first == "failed" else rules[::-1])
+    settings = {"crew": 1, "effort": {"job=repair": 0.1}, "steps": 1, "episodes": 2}
+    page = ddn.report(network, logs_of(network, [1] * 12 + [3]), policy=policy, **settings)
+    figures = page.findings.forecast.total.figures
+    assert (figures["job job=replace"].mean, figures["job job=repair"].mean) == (replaced, 10 * (1 - replaced))
+    assert page.html.index("If the present practice goes on") < page.html.index('class="tiles"')
+
+
+def test_a_policy_with_no_values_does_work_before_inspections():
+    pump = ddn.load("pump")
+    rows = pd.DataFrame({"unit": list("abcde"), "vibration": ["severe"] * 4 + ["normal"]})
+    logs = ddn.read_logs(pump, rows)
+    soundest = ddn.Filter(pump).run(logs[-1]).belief["bearing"]["worn"]
+
+    def policy(belief):
+        return {"maintain": "repair"} if belief["bearing"]["worn"] <= soundest + 1e-9 else {"inspect": "yes"}
+
+    forecast = ddn.forecast_fleet(pump, logs, policy, crew=1, effort={"inspect=yes": 0.25}, steps=1, episodes=2)
+    assert (forecast.total.figures["job maintain=repair"].mean, forecast.total.figures["jobs"].mean) == (1, 1)

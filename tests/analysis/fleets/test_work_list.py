@@ -72,6 +72,20 @@ def test_a_units_waiting_jobs_share_what_they_gain_together(gains, costs):
     assert {job.job: job.deferral_cost for job in jobs} == {"first=yes": costs[0], "second=yes": costs[1]}
 
 
+def test_only_a_unit_that_needs_work_waits():
+    """Behind a long queue, a free place would be worth using on a belt that is nearly sound."""
+    belt = ddn.load(Path(__file__).parents[2] / "matrix" / "belt.yaml", {"discount": 0.95, "price": 20})
+    logs = fleet(belt, 40, [1, 2, 3], "default")
+    needy = {item.unit for item in ddn.work_list(belt, logs).items if item.action != {"job": "none"}}
+    assert {job.unit for job in ddn.work_list(belt, logs, crew=2).dispatch.jobs} == needy and 2 < len(needy) < 40
+
+
+def test_wear_is_named_where_only_the_failure_is_stated(tmp_path):
+    network = valve(tmp_path, failures={"grade": "failed"})
+    items = ddn.work_list(network, logs_of(network, [3, 2, 0])).items
+    assert [[fault.name for fault in item.faults] for item in items] == [["grade=failed"], ["grade=bad"], []]
+
+
 def test_a_lesser_job_stands_in_for_one_that_does_not_fit(tmp_path):
     network = valve(tmp_path)
     work = ddn.work_list(network, logs_of(network, [3, 0]), cap=50)

@@ -103,7 +103,11 @@ class Test(NamedTuple):
         return stated if self.times == 1 else {"is": stated, "in_a_row": self.times}
 
     def words(self) -> str:
-        return self.sign.words(self.levels) + ["", " twice in a row", " three times in a row"][self.times - 1]
+        words = self.sign.words(self.levels)
+        if self.times == 1:
+            return words
+        values = words.removeprefix(f"{self.sign.name} reads ")
+        return f"the last {self.times} readings of {self.sign.name} are {values}"
 
     def accepted(self) -> Ints:
         """By level, with the blank."""
