@@ -54,16 +54,21 @@ class Log:
         model = model_of(network)
         own = _checked_attributes(model, attributes or {})
         decisions = {decision.name for decision in model.decisions}
+        taken = {*model.number_columns, *(each.name for each in (*model.states, *model.emitters))}
         logs = []
         has_start = False
         open_stage = 0
         records = list(rows.to_dict("records") if hasattr(rows, "to_dict") else rows)
+        if not all(isinstance(row, Mapping) for row in records):
+            raise EvidenceError("`rows` is a data frame, or a list with a dict for each step, as in [{'alarm': 'on'}]")
         for number, row in enumerate(records):
             action = {name: value for name, value in row.items() if name in decisions and not _is_blank(value)}
             readings = {name: value for name, value in row.items() if name not in decisions and name != STEP}
             is_start = row.get(STEP) == START
             has_start = has_start or is_start
             with located(f"row {number + 1}"):
+                if labels := sorted({"date", "time", "unit"} & readings.keys() - taken):
+                    raise EvidenceError(f"the model has no {labels[0]}; for rows with times or units, use read_log")
                 if is_start and (number or action):
                     raise EvidenceError("only the first row may be the start, and it takes no decisions")
                 if number == len(records) - 1 and not is_start and model.stages.count > 1:
@@ -243,7 +248,7 @@ def one_row(model: Model, options: Sequence[int], readings: Mapping[str, Any] | 
                     if model.densities[sensor].outside_support(row).any():
                         raise EvidenceError(refused_number(model.densities[sensor], place, row[0, place]))
         elif name not in variables:
-            known = [*columns, *model.number_columns, *(state.name for state in model.inspectable)]
+            known = dict.fromkeys([*columns, *model.number_columns, *(state.name for state in model.inspectable)])
             raise EvidenceError(unknown("node" if model.static else "sensor or observed variable", name, known))
         elif isinstance(reading, Mapping | list | tuple | np.ndarray):
             with located(name):

@@ -43,7 +43,7 @@ def check(log):
         {"rain": "no", "pump2.shake": "4.0", "pump3.shake": "2.25"},
     ]
     assert log.actions.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0, 1]]
-    assert log.labels == {"Date": ["17.01.2027", "", "31.01.2027"]}
+    assert log.labels == {"Date": ["17.01.2027", "2027-01-24", "31.01.2027"]}
 
 
 @pytest.mark.parametrize("names", ["123", ("Pump 1", "pump2", "PUMP_3"), ("P-01", "P-02", "P-03")])

@@ -215,7 +215,6 @@ def test_rows_that_cannot_be_placed_are_reported():
         "alarms.csv, line 5: when is blank",
         "alarms.csv, line 4: tag is blank",
         "alarms.csv, line 7: the unit is not in the register",
-        "alarms.csv, line 6 and 1 other row: no column's `where` holds",
     ]
 
 
@@ -306,3 +305,23 @@ def test_no_command_writes_over_a_declared_file():
         assert "this command also uses that file" in command(line).stderr
     with pytest.raises(ddn.DDNError, match="something other than this model"):
         ddn.save(ddn.load("pump"), "tables.yaml")
+
+
+def test_a_reading_that_follows_a_renewal_in_its_step_is_left_out():
+    add("heat.csv", "P-1,2027-03-15 09:00,90", "P-1,2027-03-15 11:00,50")
+    with pytest.warns(ddn.LogWarning, match=r"heat.csv, line 6: left out, since it follows a job"):
+        first, _ = ddn.read_logs(ddn.load("model.yaml"), "tables.yaml")
+    assert (first.read(3)["heat"], first.action(4)) == ("90.0", {"job": "replace"})
+
+
+def test_an_inspection_shares_a_step_with_its_reading():
+    edit("model.yaml", "[none, replace]", "[none, replace, look]")
+    edit("model.yaml", "{job: none, part: failed}", "{job: [none, look], part: failed}")
+    edit("model.yaml", "sensors:", "sensors:\n  grade: {values: [A, B], when: {job: look}, reading: [0.5, 0.5]}")
+    edit("tables.yaml", "summary: mean}", "summary: mean}, grade: {column: grade}")
+    Path("heat.csv").write_text("tag,when,temp,grade\nP-1,2027-03-13 09:00,60,B\n7,2027-03-16 08:00,55,\n")
+    add("orders.csv", "P-1,2027-03-13 08:00,look")
+    with warnings.catch_warnings(action="error"):
+        first, _ = ddn.read_logs(ddn.load("model.yaml"), "tables.yaml")
+    assert [first.action(row)["job"] for row in range(1, 5)] == ["look", "none", "none", "replace"]
+    assert (first.read(1)["grade"], first.read(1)["heat"]) == ("B", "60.0")

@@ -160,3 +160,16 @@ def test_a_unit_whose_weeks_stop_early_is_not_advised_as_of_its_last_row(tmp_pat
     words = ["decide", "pump", str(path), "--unit", "a", "--horizon", "1"]
     assert "stop at 2, and the fleet is judged as of 4" in CliRunner().invoke(main, words).stderr
     assert "Belief at step 4" in CliRunner().invoke(main, [*words, "--step-length", "1"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("times", "length", "filled"),
+    [
+        (["25/01/2027", "15/02/2027"], "7d", ["2027-02-01", "2027-02-08"]),
+        (["2026-11-15", "2027-02-15"], "1 month", ["2026-12-01", "2027-01-01"]),
+        (["10", "25"], 5, ["15", "20"]),
+    ],
+)
+def test_missed_steps_get_their_times(times, length, filled):
+    log = ddn.read_log(PUMP, pd.DataFrame({"time": times, "drip": "dry"}), step_length=length)
+    assert log.labels["time"] == [times[0], *filled, times[1]]

@@ -11,6 +11,7 @@ from ddn.formats.logs.row_order import ACTIONS_FIRST, READINGS_FIRST
 from ddn.formats.logs.sheet import Sheet, is_blank
 from ddn.formats.logs.sources import Source, is_declaration, read_sheet
 from ddn.inference.engine import Progress, silent
+from ddn.model.factored import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +36,7 @@ def log_sheet(
     settings: Settings,
     order: str = ACTIONS_FIRST,
     progress: Progress = silent,
+    model: Model | None = None,
 ) -> tuple[Sheet, Settings]:
     """With the settings to place its rows by, which a declaration makes its own."""
     if not is_declaration(source):
@@ -45,7 +47,7 @@ def log_sheet(
     declaration = read_declaration(source)
     if sheet or settings.unit_column or settings.time_column or order == READINGS_FIRST:
         raise DDNError(f"{declaration.source} settles the sheets, units, times and order; leave those options out")
-    return joined_sheet(declaration, settings, progress)
+    return joined_sheet(declaration, settings, progress, model)
 
 
 def read_table(source: LogSource, *, sheet: str | None = None) -> "pd.DataFrame":

@@ -18,6 +18,7 @@ from ddn.simulation.results import TRUE_STATE
 
 JOURNAL_LABELS = ("journal.time", "journal.model")
 UNIT = "unit"
+WRITTEN_BY_DDN = ("true.", "utility.", "final.", "step.", "journal.")  # a journal's time is when a row was typed
 # Spreadsheets and data frames turn yes and no into their own words.
 _TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 _BITS = {"1": True, "1.0": True, "0": False, "0.0": False}

@@ -12,9 +12,9 @@ from functools import cache
 
 import numpy as np
 
-from ddn.arrays import Floats
+from ddn.arrays import Floats, Ints
 from ddn.formats.logs.sheet import NINES, encoded
-from ddn.units import DAY
+from ddn.units import DAY, StepLength
 
 # Where a text leaves it open, the order of its three numbers. `m` marks a month that was named.
 _OPEN_FORMATS = {
@@ -101,6 +101,21 @@ def clock_in(text: str, *, in_utc: bool = True) -> float:
     seconds = DAY * int(days) + 3600 * hours + 60 * int(minute) + float(second.replace(",", "."))
     offset = 3600 * int(offset_hours) + np.copysign(60 * int(offset_minutes), float(offset_hours))
     return float(seconds - offset) if in_utc else seconds
+
+
+def time_texts(length: StepLength, origins: Floats, steps: Ints) -> list[str]:
+    """The times that lie some steps after the `origins`; for months and years, the first of the month or year."""
+    if length.is_calendar:
+        firsts = origins.astype(np.int64).astype("datetime64[s]").astype(f"datetime64[{length.unit}]")
+        return list((firsts + steps * int(length.size)).astype("datetime64[D]").astype(str).tolist())
+    times, which = np.unique(origins + steps * length.size, return_inverse=True)
+    if length.unit:
+        unit = "D" if not (times % DAY).any() else "s" if not (times % 1).any() else "ms"
+        dates = (times * 1000).round().astype("datetime64[ms]").astype(f"datetime64[{unit}]")
+        texts = [text.replace("T", " ") for text in dates.astype(str).tolist()]
+    else:
+        texts = [f"{time:.15g}" for time in times.tolist()]
+    return list(map(texts.__getitem__, which.tolist()))
 
 
 def _respelled(text: str) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ddn.arrays import Floats, Ints
 from ddn.errors import DDNError, EvidenceError, TooLargeError, listed, unknown
-from ddn.formats.logs.columns import UNIT
+from ddn.formats.logs.columns import UNIT, WRITTEN_BY_DDN
 from ddn.formats.logs.dates import DATE_ORDERS
 from ddn.formats.logs.sheet import Sheet, is_blank, words_of
 from ddn.formats.logs.spacing import is_uneven, keeps_a_schedule, usual
@@ -27,7 +27,6 @@ from ddn.units import ONE, StepLength, Units
 
 MOST_ADDED = 5_000_000  # 1,000 units for 13 years of days
 _FIRST_YEAR = 1900  # a number from here on is a date of some kind, rather than an age
-_WRITTEN_BY_DDN = ("true.", "utility.", "final.", "step.", "journal.")  # a journal's time is when a row was typed
 _PART_OF_A_PERIOD = re.compile(r"(shift|hour|time|day|weekday|week|month|quarter)( (no|nr|number|name))?")
 
 
@@ -72,7 +71,7 @@ class Placing:
         self.numbering = None if self.step_heading is None else self._step_numbers(self.step_heading)
 
         taken = (self.unit_heading, self.step_heading)
-        free = [name for name in labels if name not in taken and not name.startswith(_WRITTEN_BY_DDN)]
+        free = [name for name in labels if name not in taken and not name.startswith(WRITTEN_BY_DDN)]
         named = settings.time_column and sheet.heading(settings.time_column, labels, is_needed=True)
         sought = [name for name in labels if name == named != self.step_heading] if named else free
         if settings.length is None and settings.model_length:

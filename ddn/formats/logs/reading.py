@@ -15,6 +15,7 @@ from ddn.errors import DDNError, listed, unknown
 from ddn.formats.logs.cells import LogSource, log_sheet
 from ddn.formats.logs.columns import JOURNAL_LABELS, Columns, column_names
 from ddn.formats.logs.copy_rows import gathered, own_columns
+from ddn.formats.logs.dates import time_texts
 from ddn.formats.logs.footers import refuse_strays, refuse_totals
 from ddn.formats.logs.found import finding_cells, finding_headings, merged_findings, with_found
 from ddn.formats.logs.grid import check_size
@@ -33,6 +34,8 @@ from ddn.formats.logs.row_order import (
 )
 from ddn.formats.logs.sheet import Column
 from ddn.formats.logs.sources import Source
+from ddn.formats.logs.strays import refuse_long_form, refuse_stray_findings
+from ddn.formats.logs.time_columns import DURATIONS
 from ddn.inference.belief import BLANK
 from ddn.inference.engine import Progress, silent
 from ddn.inference.findings import FOUND
@@ -83,7 +86,9 @@ def read_logs(
     model = model_of(network)
     settings = Settings(unit_column, step_length, time_column, date_order, check_order, model.units.step_length)
     wanted = [*column_names(model), *finding_headings(model), *chain(*own_columns(model).values())]
-    table, settings = gathered(model, *log_sheet(path, wanted or [STEP], sheet, settings, order, progress))
+    table, settings = gathered(model, *log_sheet(path, wanted or [STEP], sheet, settings, order, progress, model))
+    if model.static:
+        refuse_long_form(model, table)
     columns = Columns(model, table)
     actions = columns.encoded(model.decisions)
     readings = columns.encoded(model.readables)
@@ -136,6 +141,8 @@ def _placing(columns: Columns, is_bare: Bools, settings: Settings) -> Placing:
     numbering = columns.labels.pop(placing.step_heading or "", None)
     labels = list(columns.labels.values())
     columns.refuse_near_misses()
+    if columns.model.static:
+        refuse_stray_findings(columns)
     is_later = ~placing.is_start
     refuse_strays(columns.sheet, [numbering] if numbering else labels, is_later & is_bare, is_later & ~is_bare)
     refuse_totals(columns.sheet, filter(None, [numbering, units, *labels[:1]]))
@@ -213,6 +220,7 @@ class _Layout:
             for name, cells in self.columns.numbers.items()
         }
         labels = {name: self._labels(column) for name, column in self.columns.labels.items()}
+        self._date_gaps(labels)
         lines = self.sheet.lines[self.rows].tolist()
         has_starts = placing.is_start[placing.histories.firsts].tolist() or [False]
         late_entries = placing.late_entries().astype(int).tolist()
@@ -237,6 +245,20 @@ class _Layout:
             )
             for unit, (first, stop) in enumerate(pairwise(self.edges.tolist()))
         ]
+
+    def _date_gaps(self, labels: dict[str, list[str]]) -> None:
+        """A missed step's time is counted on from the row before it."""
+        placing = self.placing
+        missed = np.flatnonzero(self.places[self.rows] != np.arange(len(self.rows)))
+        time = placing.time if len(missed) else None
+        if not (time and placing.length and time.heading in labels and time.kind != DURATIONS) or time.headings[1:]:
+            return
+        before = placing.histories.previous[self.rows[missed]]
+        is_known = (before >= 0) & ~np.isnan(time.times[before])
+        missed, before = missed[is_known], before[is_known]
+        texts = time_texts(placing.length, time.times[before], missed - self.places[before])
+        for step, text in zip(missed.tolist(), texts, strict=True):
+            labels[time.heading][step] = text
 
     def _labels(self, column: Column) -> list[str]:
         """A step with several rows has the earliest label that is not empty."""

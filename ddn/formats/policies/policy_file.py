@@ -20,6 +20,7 @@ from ddn.formats.outputs import POLICY
 from ddn.formats.packing import check_growth, format_suffix, within_memory
 from ddn.formats.policies.vector_files import VECTOR_SUFFIXES, read_vectors, write_vectors
 from ddn.formats.policies.vector_layout import ListedPolicy
+from ddn.model.attributes import in_words
 from ddn.model.factored import Compilable, Model, model_of
 from ddn.model.ledger import with_ledgers
 from ddn.model.reduction import reduced
@@ -111,9 +112,11 @@ def _read_arrays(model: Model, path: PathLike) -> Solution:
                     f"{FORMAT_VERSION}; upgrade ddn"
                 )
             if header["fingerprint"] != model.fingerprint:
+                own = in_words(model.attribute_values)
+                unit = f". A policy is for one kind of unit, and this one has {own}: give those to `solve` with --set"
                 raise DDNError(
                     f"{path} was solved for another model ({header['model']!r}), or before a change to this one or "
-                    "its parameters; solve this model again"
+                    "its parameters; solve this model again" + unit * bool(own)
                 )
             _check_header(header)
             policy = _policy(model, Saved(header["kind"], header, arrays))

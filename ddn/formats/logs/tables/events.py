@@ -72,7 +72,9 @@ def placed(rows: Rows, fleet: Fleet, timeline: Timeline, looks_back: bool) -> Ev
     if table.part:
         events.leave_out(~np.logical_or.reduce(list(events.parts.values())), f"{table.part} is none of the `parts`")
     is_used = np.logical_or.reduce([rows.meeting(each.where) for each in table.outputs])
-    events.leave_out(~is_used, "no column's `where` holds")
+    if not is_used.any():  # otherwise the rest are left out on purpose
+        events.leave_out(~is_used, "no column's `where` holds")
+    events.is_placed &= is_used
     _keep_to_service(events, fleet, timeline)
     events.leave_out(rows.times > period.end, "the period has ended by then")
     if not looks_back:

@@ -26,17 +26,21 @@ from ddn.formats.logs.tables.declaration import (
     Table,
 )
 from ddn.formats.logs.tables.events import Events, keep_order, placed
+from ddn.formats.logs.tables.jobs import place_among_readings
 from ddn.formats.logs.tables.joined import NONE, JoinedSheet, Summary
 from ddn.formats.logs.tables.rows import Rows, is_among, meaning, read_rows
 from ddn.formats.logs.tables.summaries import cells_of, lasting, of_cells, summary_of
 from ddn.formats.logs.tables.timeline import Fleet, Period, Timeline
 from ddn.inference.engine import Progress
 from ddn.inference.log import START
+from ddn.model.factored import Model
 from ddn.model.variables import STEP
 from ddn.units import StepLength
 
 
-def joined_sheet(declaration: Declaration, settings: Settings, progress: Progress) -> tuple[JoinedSheet, Settings]:
+def joined_sheet(
+    declaration: Declaration, settings: Settings, progress: Progress, model: Model | None
+) -> tuple[JoinedSheet, Settings]:
     """The sheet, and the settings to read it by. Rows that could not be placed are reported as a `LogWarning`."""
     length = _step_length(declaration, settings)
     _check_columns(declaration)
@@ -48,6 +52,8 @@ def joined_sheet(declaration: Declaration, settings: Settings, progress: Progres
     check_size(declaration.source, int(timeline.starts[-1]), sum(len(_names(each)) for each in tables))
     events = [placed(rows, fleet, timeline, _looks_back(rows.table, tables)) for rows in raw]
     keep_order(events, timeline)
+    if model:
+        place_among_readings(model, events, timeline)
     join = _Join(timeline, events)
     if register is not None:
         join.add_register(register, fleet)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ddn.arrays import Bools, Floats, Ints
 from ddn.errors import DDNError, TooLargeError
+from ddn.formats.logs.dates import time_texts
 from ddn.formats.logs.grid import MOST_CELLS
 from ddn.formats.logs.sheet import Sheet
 from ddn.formats.logs.tables.declaration import ALARMS, READINGS, Declaration
@@ -54,16 +55,7 @@ class Period:
 
     def labels(self, steps: Ints) -> list[str]:
         """When each step begins."""
-        length = self.length
-        if length.is_calendar:
-            first = np.datetime64(int(self.origin), "s").astype(f"datetime64[{length.unit}]")
-            return list((first + steps * int(length.size)).astype("datetime64[D]").astype(str).tolist())
-        times = self.origin + steps * length.size
-        if not length.unit:
-            return [f"{time:.15g}" for time in times.tolist()]
-        unit = "D" if not (times % DAY).any() else "s" if not (times % 1).any() else "ms"
-        texts = np.datetime_as_string((times * 1000).round().astype("datetime64[ms]"), unit)  # type: ignore[call-overload]
-        return [text.replace("T", " ") for text in texts.tolist()]
+        return time_texts(self.length, np.array(self.origin), steps)
 
 
 def last_instants(length: StepLength, times: Floats, are_days: bool) -> Floats:
