@@ -88,7 +88,7 @@ class Features:
         """The leading features, which are those before the caps and the time."""
         flags = np.concatenate((readings, taken), axis=1).take(self._owners, axis=1) == self._positions
         if not self._columns:
-            return flags.astype(np.float32)
+            return np.asarray(flags, np.float32)
         measured = np.concatenate([numbers[name] for name in self.model.densities], axis=1)
         is_read = measured == measured  # NaN is not
         return np.concatenate((flags, np.where(is_read, measured, 0), is_read), axis=1, dtype=np.float32)

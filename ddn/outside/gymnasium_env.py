@@ -153,6 +153,7 @@ class Environment(gymnasium.Env[Floats, Any]):
         return options, reward
 
     def _observation(self) -> Floats:
+        leading: Floats
         if self._flat:
             leading = (self._flat.chances @ self._flat_features)[None]
         elif self._beliefs:
