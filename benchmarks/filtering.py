@@ -156,7 +156,7 @@ def smoothed_side_by_side(count, steps, pyagrum_steps):
     model = plant(count)
     log, tracker = simulated(model, steps), ddn.Filter(model)
     first, result = timed(lambda: tracker.smooth(log))
-    ours = first
+    ours = first if count == 10 else timed(lambda: tracker.smooth(log), 2)[0]
     hmmlearn, pyagrum, rounds, runs = math.inf, math.inf, *{1: (10, 40), 3: (5, 10)}.get(count, (1, 1))
     peer = hmmlearn_run(count, log.readings) if count < 10 and importlib.util.find_spec("hmmlearn") else None
     for _ in range(rounds if peer else 0):

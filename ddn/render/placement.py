@@ -59,7 +59,12 @@ def place(slices: Slices) -> dict[Item, Cell]:
     restarts = max(1, sweeps // _SWEEPS_PER_RESTART)
     temperatures = np.linspace(1, 0, sweeps // restarts) ** 2 * _HOTTEST
     generator = np.random.default_rng(0)
-    tries = [search.anneal(temperatures, generator) for _ in range(restarts)]
+    tries = []
+    for _ in range(restarts):
+        tries.append(search.anneal(temperatures, generator))
+        costs = sorted(cost for cost, _, _ in tries)
+        if costs[1:] and np.isclose(costs[0], costs[1]):  # a best cost that was found twice is seldom beaten
+            break
     _, rows, columns = min(tries, key=lambda each: each[0])
     return {item: Cell(int(row), int(column)) for item, row, column in zip(search.items, rows, columns, strict=True)}
 

@@ -160,7 +160,7 @@ def test_options_for_the_other_kind_of_run_are_refused(line):
 
 def typed(name, answers):
     network = ddn.load(name, {"horizon": 2})
-    planner = ddn.HorizonPlanner(network, 1) if name == "pump" else None
+    planner = ddn.HorizonPlanner(network, 1) if name == "pump" else ddn.solve(network, "decomposition", work=0.05)
     with ddn.LiveAgent(network, "typed.csv", planner) as agent, CliRunner().isolation("\n".join(answers) + "\n"):
         converse(agent)
     return ddn.read_log(network, "typed.csv")

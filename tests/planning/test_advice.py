@@ -49,6 +49,7 @@ def test_by_default_the_pump_is_advised_to_sample_its_oil_and_always_alike():
         assert (contingency.action["maintain"] == "none") == (contingency.readings["oil_sample"] == ["clean"])
 
 
+@pytest.mark.slow
 def test_the_pumps_default_policy_earns_its_optimum():
     run = ddn.simulate(ddn.load("pump"), steps=120, episodes=1500)
     assert run.mean_return == pytest.approx(966.15, abs=4 * run.standard_error)

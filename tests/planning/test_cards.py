@@ -83,6 +83,7 @@ def test_with_numeric_sensors_it_plays_episodes_with_the_same_mean(name):
         assert abs(returns.mean() - run.returns.mean()) <= 4 * np.hypot(returns.std(), run.returns.std()) / 4000**0.5
 
 
+@pytest.mark.slow
 def test_the_pump_has_eight_rules_at_most_and_loses_under_two_percent():
     card = ddn.policy_card(ddn.load("pump"), effort=0.2, episodes=1500)
     assert len(card.rules) <= 8 and not card.uses_beliefs

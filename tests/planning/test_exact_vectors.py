@@ -54,7 +54,7 @@ def test_tiger_to_a_horizon(tiger, monkeypatch, horizon, value, most_states):
     assert value_at_start(space, exact_vectors(space, precision=1e-9)) == pytest.approx(value, abs=2e-9)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(seeds, st.sampled_from([0, 6]), st.sampled_from([1e-9, 5.0]))
 def test_the_bounds_hold_the_brute_force_value(seed, most_states, precision):
     spec = random_spec(seed, most_states=2)

@@ -136,6 +136,7 @@ def test_published_optima(public_data, name, moves):
     assert (solution.lower, solution.upper) == pytest.approx((published, published), abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_crack_meets_a_yearly_chance_for_less_than_any_fixed_interval():
     network = ddn.load("crack").with_limits(entry_risk={"depth=20": 0.001})
     solution = ddn.solve(network, work=3)

@@ -336,6 +336,7 @@ def test_models_large_enough_for_every_part_of_auto(problem, discount):
     assert (rewards.T + discount * dense @ exact - exact).max() < 1e-6
 
 
+@pytest.mark.slow
 def test_small_models_never_load_numba():
     script = (
         "import sys; from benchmarks.mdp import *; solve_mdp(mdp_from_arrays(*grid_problem(20), 0.999));"

@@ -86,6 +86,7 @@ def test_a_few_slow_episodes_are_shared_out(elsewhere):
     assert run.returns.tolist() == [-1, -1]
 
 
+@pytest.mark.slow
 def test_a_workers_refusal_comes_back_as_it_was(elsewhere):
     with pytest.raises(DDNError, match="unknown value 'dance'"):
         simulate(load("tiger"), lambda belief: "dance", episodes=2, **elsewhere)

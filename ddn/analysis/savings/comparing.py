@@ -86,7 +86,8 @@ def compare(
     else:
         steps, uncovered = episode_length(model, 0 if belief is None else belief.step, steps)
     events = _failures(model) if failure is None else [Event.of(model, failure)]
-    entrants = _labelled(standard_for(model) if policies is STANDARD else policies, extra)
+    standard = standard_for(model) if policies is STANDARD else {}
+    entrants = _labelled(standard or policies, extra)
     rivals = Rivals(model if failure is None else _with_failure(model, events[0]), belief, steps, seed)
     first = next(iter(entrants))
     left_out: dict[str, str] = {}
@@ -128,7 +129,7 @@ def compare(
             told = partial(tell, f"simulating {name}", number)
             run, rates = _played(model, policy, steps, belief, settings | {"progress": told})
             score = Score.of(name, policy, run, scores[first].estimate if scores else run.estimate, rates)
-            is_own = not isinstance(entrants[name], str | GreedyRepairs)
+            is_own = not isinstance(entrants[name], str) and entrants[name] is not standard.get(name)
             scores[name] = replace(score, limits=outcomes_of(model, policy, belief), is_own=is_own)
     counted = " or ".join(each.in_words("any" if each.conditions[1:] else "each") for each in events) or None
     discount = 1.0 if model.is_averaged else model.discount
