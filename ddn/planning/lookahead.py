@@ -49,6 +49,7 @@ _STRETCH = 0.5  # of work, over which the bounds are watched for movement
 _FIRST_LOOK = 0.1  # work within which the bounds of the smallest models meet
 _GLANCE = 0.03  # of work between looks at whether the action is proved, each of which costs a lookahead
 _STEADY = 5e-3  # of the value; little is still to come after a smaller rise in the later half of the work
+_TIGHT = 0.01  # of the value; a first search whose bounds are this close has settled its vectors
 _TRIFLE = 1e-3  # of the value; a smaller regret is no real doubt
 _MOST_ROOTS = 64  # of a fleet's beliefs; each is valued again after every round of the search
 
@@ -165,6 +166,7 @@ class SearchPlanner(VectorPlanner):
         self.time = time
         self._next_work = LATER_SEARCH_WORK
         self._later_work = later_work
+        self._is_tight = False
         self.method = on_bins("point-based search", model)
         if time:
             load_kernel()
@@ -205,7 +207,8 @@ class SearchPlanner(VectorPlanner):
 
     def settled(self) -> VectorPolicy:
         """A policy that keeps to what has been found so far, and so is quick to simulate."""
-        return VectorPolicy(self.model, self.space, vectors_of(self.space, self.solver.lower.sets), self.method)
+        vectors = vectors_of(self.space, self.solver.lower.sets)
+        return VectorPolicy(self.model, self.space, vectors, self.method, is_settled=self._is_tight)
 
     def vectors_at(self, place: Place) -> VectorSet:
         return self.solver.lower.at(place)
@@ -245,6 +248,7 @@ class SearchPlanner(VectorPlanner):
             is_done = search(_STRETCH)
             bounds = find_bounds()
             is_done = is_done or not _is_worth_going_on(before, bounds, stretches_left)
+        self._is_tight = bool(bounds[1].max() - bounds[0].max() < _TIGHT * abs(bounds[0].max()))
         return bounds
 
     def _bounds(self, states: Ints, belief: Floats, step: int) -> tuple[Floats, Floats]:

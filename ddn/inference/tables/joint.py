@@ -20,6 +20,7 @@ from ddn.model.factored import Model
 from ddn.model.variables import Space, next_name
 
 _MANY_UNITS = 64
+_SORTING_WORK = 600  # inner iterations that take as long as sorting one unit into its group
 _LONG_STEP = 10  # inner iterations for each cell of a belief
 
 
@@ -52,7 +53,8 @@ class JointEngine(Engine):
 
     def _forward_each_once(self, beliefs: JointBeliefs, rows: Log, move: Move, uncertain: Names) -> Outcome:
         """Many simulated units share a belief and a row. Finding those pays where a step is long for its cells."""
-        if len(beliefs) < _MANY_UNITS or rows.numbers or rows.likelihoods or self.work < _LONG_STEP * self.cells:
+        is_short = self.work < _SORTING_WORK + _LONG_STEP * self.cells
+        if len(beliefs) < _MANY_UNITS or rows.numbers or rows.likelihoods or is_short:
             return self.forward(beliefs, rows, move, uncertain)
         given = (beliefs.weights.view(np.int64), beliefs.in_logs, beliefs.known, rows.actions, rows.readings)
         firsts, copies = distinct_rows(np.column_stack(given).view(np.uint64))

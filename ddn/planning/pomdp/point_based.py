@@ -143,7 +143,7 @@ class PointBasedSolver:
         debt = AugmentedModel.first_work(space)
         # On a small model its rounds improve the policy too, and open the search for as long as they gain quickly.
         self._loops_at_points = self._is_opening = debt < _CHEAP_ROUND and space.repeats(0)
-        self._mixing = _Job(self._mix, _TRAILING_ROUNDS_SHARE, proves=not self._loops_at_points, owed=-debt)
+        self._mixing = _Job(self._mix, _TRAILING_ROUNDS_SHARE, proves=True, owed=-debt)
         if debt < math.inf:
             self._jobs.append(self._mixing)
         if space.end and _DEEPEST_RUN < space.end <= MOST_PLACES / space.targets:
