@@ -93,7 +93,7 @@ def measured(plant):
 
 def seconds_a_decision(agent, log):
     """With the update of the belief before it, for one unit."""
-    rows = range(min(len(log) - 1, LATER_DECISIONS))  # the last may be an ending
+    rows = range(min(len(log) - 2, LATER_DECISIONS))  # no decision follows an ending, or the horizon
     began = time.process_time()
     for row in rows:
         agent.update(log.action(row), log.read(row))
