@@ -121,6 +121,7 @@ def test_the_long_run_tiger_opens_a_door_where_the_solved_policy_does():
     assert not explanation.exact
 
 
+@pytest.mark.slow
 def test_a_large_networks_thresholds_are_where_its_planner_changes_its_mind():
     plant = ddn.load("plant")
     policy, tracker = ddn.solve(plant, work=0.1).policy, ddn.Filter(plant)

@@ -54,6 +54,7 @@ def test_the_cost_of_delay_equals_brute_force(seed, batched):
     assert costs == sorted(costs, reverse=True)
 
 
+@pytest.mark.slow
 def test_by_default_the_pumps_delay_costs_the_published_amount():
     pump = ddn.load("pump")
     log = ddn.read_log(pump, ddn.bundled_networks()["pump"].with_name("pump_log.csv"))
@@ -71,6 +72,7 @@ def test_by_default_the_pumps_delay_costs_the_published_amount():
     assert list(work.to_frame()["rank"]) == list(range(1, 22))
 
 
+@pytest.mark.slow
 def test_a_large_model_is_advised_as_its_agent_is(monkeypatch):
     monkeypatch.setattr("ddn.analysis.operations.fleet._MOST_SIMULATED", 0)
     plant = ddn.load("plant")

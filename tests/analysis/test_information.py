@@ -126,6 +126,7 @@ def test_the_oil_sample_pays_only_in_the_longer_run(horizon, net):
     assert sample.verdict == ("worth it" if net > 0 else "not worth it")
 
 
+@pytest.mark.slow
 def test_an_inspection_in_a_large_network_costs_its_job_and_the_vessel_and_a_storm_forbids_it():
     farm = ddn.load("wind_farm", {"turbines": 12})
     policy, tracker = ddn.solve(farm, work=0.1), ddn.Filter(farm)

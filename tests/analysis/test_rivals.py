@@ -57,6 +57,7 @@ def test_the_rival_keeps_one_spare_and_fits_it_on_failure(tmp_path):
     assert result.rivals[0].returns.tolist() == result.reference.returns.tolist()
 
 
+@pytest.mark.slow
 def test_the_rival_looks_each_time_and_rebuilds_unless_good():
     bridge = ddn.load(BRIDGE)
     rules = [{"if": {"look": ["fair", "poor"]}, "then": {"repair": "rebuild"}}, {"then": {"inspect": "visual"}}]
@@ -80,6 +81,7 @@ def test_every_part_is_covered_when_one_decision_names_it():
     assert ddn.compare(model, policies=["default"], steps=200, episodes=2)["default"].failures == 3
 
 
+@pytest.mark.slow
 def test_a_shared_stock_is_ordered_up_to_a_level():
     pool = network(f"""
         discount: 0.9

@@ -123,6 +123,7 @@ def test_the_mdp_method_is_named():
     assert ddn.solve_mdp(ddn.load("pump").to_pomdp()).method == "policy_iteration"
 
 
+@pytest.mark.slow
 def test_a_test_is_allowed_if_the_crew_can_leave_its_job():
     Path("station.yaml").write_text(STATION.replace("down: 1..", "down: 3..").replace("count: 6", "count: 12"))
     station = ddn.load("station.yaml")

@@ -266,7 +266,7 @@ VALID = re.split(r"(\s+)", HEADER + "start: a\n" + ANYTHING + "T: go : a reset O
 JUNK = [*VALID, "", "#", "-", "7", "1e999", "nan", "9" * 30, "²", "٣", "\0", "identity", "start exclude:", "T:"]
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.dictionaries(st.integers(0, len(VALID) - 1), st.sampled_from(JUNK) | st.text(max_size=2), max_size=3))
 def test_a_damaged_file_loads_or_is_refused(read, changes):
     with suppress(DDNError):

@@ -220,6 +220,7 @@ def test_particles_repeat_by_seed_and_resample_only_when_uneven():
     assert seen == {True, False}
 
 
+@pytest.mark.slow
 def test_a_table_too_wide_for_a_cluster_falls_to_the_frontier():
     network = plant(15)
     rules = [{"if": {f"x{k}": "good" for k in range(14)}, "then": "no"}, {"then": "yes"}]

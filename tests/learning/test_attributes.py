@@ -131,6 +131,7 @@ def fan_logs(network):
     return ddn.read_logs(network, pd.DataFrame(rows, columns=["unit", "load", "heat", "hum"]))
 
 
+@pytest.mark.slow
 def test_effects_on_hidden_wear_and_on_a_numeric_sensor_are_recovered():
     network = fans(0.1, 1, 1)
     logs = fan_logs(network)

@@ -111,6 +111,7 @@ def test_units_of_several_kinds_get_the_forecasts_that_each_would_alone(load, te
     assert scored(logs) == pytest.approx(sum(scored([log]) for log in logs), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_the_true_model_is_calibrated_and_a_wrong_one_is_until_it_is_fitted(load):
     logs = logs_of(load(), 60, 100)
     true = ddn.backtest(load(), logs, 61, failure="pump=down", fit=False)

@@ -131,6 +131,7 @@ def test_parameters_cross_gaps(form):
     assert fitted(fit, "x.next")[1:3] == pytest.approx(rates, rel=0.01)
 
 
+@pytest.mark.slow
 def test_hidden_wear_with_a_numeric_sensor_reaches_the_maximum():
     frame = visits_of(matrix_of(BOTH_WAYS, [0.002, 0.001, 0.001]), 40, (100, 400), seed=3)
     frame["y"] = 3 * frame.pop("x") + np.random.default_rng(0).normal(size=len(frame))
@@ -252,6 +253,7 @@ def test_a_likelihood_with_no_peak_does_not_settle():
     assert not fit.converged and "not at a peak" in fit.summary()[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [(500, 900), pytest.param((100, 300), marks=pytest.mark.slow)])
 def test_intervals_across_gaps_are_those_of_quadrature(gaps):
     """With the longer gaps, the logs tell only the ratio of the rates, and the posterior is a ridge."""

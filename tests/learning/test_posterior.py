@@ -51,6 +51,7 @@ def test_hidden_wear_has_the_posterior_that_quadrature_gives(form):
     assert_draws_have(draws, *mean_and_sd_on_a_grid(network_at, np.linspace(0.01, 0.8, 30), logs))
 
 
+@pytest.mark.slow
 def test_a_group_with_blanks_has_the_spread_of_its_estimates():
     covariance = np.array([[1, 0.8], [0.8, 2]])
     truth = network_of(
@@ -109,6 +110,7 @@ def lamp():
     return network, logs, stats.beta(1 + 3, 1 + 12)
 
 
+@pytest.mark.slow
 def test_forecast_bands_and_advice_follow_the_posterior_of_the_hazard():
     network, logs, hazard = lamp()
     posterior = ddn.learn(network, logs, prior=0).sample(100, warmup=0)

@@ -94,6 +94,7 @@ def test_exact_advice_equals_brute_force_even_when_observed_variables_are_unseen
     assert by_action(agent.decide(2)) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.integers(0, 10**6))
 def test_later_steps_use_their_own_tables_and_what_is_left_of_the_horizon(seed):

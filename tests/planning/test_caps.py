@@ -190,6 +190,7 @@ def test_no_policy_passes_the_cap(policy):
     assert spent.max() > 300 or policy in ("myopic", "default")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "more"),
     [
@@ -319,6 +320,7 @@ def test_a_cap_that_cannot_be_met_is_refused_with_the_tightest():
         assert fans.by_period(policy).max() == pytest.approx(tightest)
 
 
+@pytest.mark.slow
 def test_two_caps_and_a_set_up_cost_hold_together():
     fans = Fans(
         4, n=12, share=3, counts=COUPLED["counts"], utilities={"visit": [{"if": {"jobs": "1.."}, "then": -250}]}

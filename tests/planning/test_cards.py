@@ -102,6 +102,7 @@ def test_an_age_limit_is_that_of_renewal_theory(tmp_path):
     assert {"if": {"bearing": "failed"}, "then": {"job": "replace"}} in card.rules
 
 
+@pytest.mark.slow
 def test_the_stated_loss_covers_the_exact_one():
     """The tiger's best card opens a door after three like growls, of which the first may come with the last opening."""
     tiger = ddn.load("tiger")

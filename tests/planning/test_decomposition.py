@@ -153,6 +153,7 @@ def crewed():
     return network, ddn.solve(network, work=0.5)
 
 
+@pytest.mark.slow
 def test_the_crew_goes_where_it_is_needed_most(crewed):
     agent = ddn.Agent(*crewed)
     readings = {f"pump{k}.noise": "high" if k < 5 else "low" for k in range(1, 13)}
@@ -268,6 +269,7 @@ def test_a_decision_needs_memory_in_proportion_to_the_components():
     assert peaks[1] < 6 * peaks[0]
 
 
+@pytest.mark.slow
 def test_the_commands_name_the_method_and_list_only_the_jobs(crewed, tmp_path, monkeypatch):
     def output(line):
         result = CliRunner().invoke(main, line.split(), catch_exceptions=False)

@@ -89,6 +89,7 @@ def test_the_estimate_of_slow_wear_covers_the_whole_horizon():
     assert solution.estimate == pytest.approx(optimum, abs=3 * solution.standard_error + 0.1)
 
 
+@pytest.mark.slow
 def test_the_advice_on_unseen_aging_is_worth_what_it_says():
     network = ddn.load(CASES / "aging.yaml")
     advice = ddn.Agent(network, ddn.solve(network, work=0.3)).decide()
@@ -106,6 +107,7 @@ def crew(tmp_path_factory):
     return [*files, "--set", "start=0.5", "--set", "w=0.02", "--policy", str(path)]
 
 
+@pytest.mark.slow
 def test_a_delay_costs_more_the_longer_the_queue_for_the_crew(crew, monkeypatch):
     monkeypatch.setattr("ddn.analysis.operations.fleet._WORK", 1.0)
     units = json.loads(CliRunner().invoke(main, ["worklist", *crew, "--json"]).output)["units"]

@@ -53,7 +53,7 @@ def random_case(seed, count, steps=3, hidden=True):
     return spec, limits, amounts, histories
 
 
-@pytest.mark.parametrize("seed", [*range(9), *slow(range(9, 24))])
+@pytest.mark.parametrize("seed", [*range(5), *slow(range(5, 24))])
 def test_values_equal_a_linear_program_over_all_histories(seed):
     spec, limits, amounts, histories = random_case(seed, 1 + seed % 3)
     solution = ddn.solve(limited(spec, limits, amounts), horizon=histories.steps)
@@ -86,6 +86,7 @@ def test_with_no_horizon_the_bounds_hold_the_value_of_a_long_program(seed):
     assert solution.lower == pytest.approx(best, rel=0.02, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(50, 53), *slow(range(53, 58))])
 @pytest.mark.parametrize("is_listed", [True, False])
 def test_simulation_keeps_to_the_limits_and_earns_the_value(seed, is_listed, monkeypatch):

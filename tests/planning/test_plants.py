@@ -42,7 +42,9 @@ def test_the_default_is_no_worse_than_a_tuned_rule(family, parts):
     assert_no_worse_than_a_tuned_rule(FAMILIES[family](parts), lambda model: "lookahead")
 
 
-@pytest.mark.parametrize(("family", "parts"), SIZES)
+@pytest.mark.parametrize(
+    ("family", "parts"), [*SIZES[::2], *(pytest.param(*each, marks=pytest.mark.slow) for each in SIZES[1::2])]
+)
 def test_its_favourite_is_no_worse_with_little_work(family, parts):
     assert_no_worse_than_a_tuned_rule(FAMILIES[family](parts), lambda model: unchecked_policy(model, 0.15, None))
 
@@ -160,6 +162,7 @@ def test_the_last_spare_is_used_though_several_parts_need_it():
     assert "repair" in agent.decide().action.values()
 
 
+@pytest.mark.slow
 def test_spares_are_kept_and_used_where_lives_are_long():
     rates = {"wearing": 0.004, "failing": 0.01, "downtime": 4, "repair": 39, "failed_repair": 206, "spare": 6}
     plant = Plant(5, discount=0.995, one_job=True, strain="neighbour", shelf=3, **rates)
@@ -173,6 +176,7 @@ def test_costs_that_depend_on_the_weather_do_not_join_the_jobs():
     assert family_of(Plant(20, strain="any", storms=True).network().compile()) is Family.FITTED_VALUES
 
 
+@pytest.mark.slow
 def test_a_long_horizon_is_planned_in_layers_that_heed_its_end(tmp_path):
     network = Plant(12, discount=0.99, horizon=2000, strain="neighbour", shelf=2).network()
     assert family_of(network.compile()) is Family.FITTED_VALUES
@@ -192,6 +196,7 @@ def test_a_long_horizon_is_planned_in_layers_that_heed_its_end(tmp_path):
     assert (ours - by_rule).mean > 0.02 * by_rule.mean - 2 * (ours - by_rule).standard_error
 
 
+@pytest.mark.slow
 def test_repairs_are_not_put_off_for_ever_over_a_long_horizon_with_a_stock():
     plant = Plant(20, discount=1, horizon=365, shelf=3, wearing=0.002, failing=0.02)
     network = plant.network()

@@ -59,6 +59,7 @@ def test_with_no_horizon_the_bounds_hold_the_exact_value(seed):
     assert (np.diff(reported[:, 0]) >= -1e-6).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(seeds, st.sampled_from([0.9, 0.999]))
 def test_with_nothing_hidden_the_bounds_hold_the_mdp_value(seed, discount):
@@ -136,6 +137,7 @@ def test_an_interrupted_solver_says_so_and_keeps_true_bounds():
     assert solution.lower < 966.15 < solution.upper
 
 
+@pytest.mark.slow
 def test_one_thread_and_two_give_the_same_bounds():
     found = []
     for threads in (1, 2):

@@ -109,6 +109,7 @@ def test_projection_leads_on_a_plant_only_if_the_horizon_is_short_and_nothing_we
     assert Family.FITTED_VALUES in (family, *challengers_of(model, family))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sensors", "family"), [(2, Family.FLAT), (8, Family.PROJECTION)])
 def test_a_flat_solver_searches_online_only_where_beliefs_branch_narrowly(sensors, family):
     model = chained(11, 3, horizon=10, sensors=sensors).compile()

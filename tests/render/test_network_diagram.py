@@ -102,6 +102,7 @@ def test_bars_on_a_plate_show_the_mean_of_the_copies():
     assert {"health, mean", "0.750", "0.250"} <= set(texts)
 
 
+@pytest.mark.slow
 def test_information_arcs_come_from_what_is_seen():
     seen = {("load", 0), ("vibration", 0), ("drip", 0), ("oil_sample", 0)}
     assert picture_of("pump", information=True).parents("maintain", 0, "dashed") == seen
@@ -137,6 +138,7 @@ def test_endings_are_listed_with_their_values():
     assert picture_of("grid").parents(r"ends if\ngoal: +1\ntrap: -1", 1) == {("cell", 1)}
 
 
+@pytest.mark.slow
 def test_final_utilities_short_of_the_horizon_get_their_own_slice():
     picture = picture_of("troubleshooting")
     assert picture.titles[-1] == "step 4 (the end)"

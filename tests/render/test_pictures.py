@@ -75,6 +75,7 @@ def test_a_policy_graph_that_is_cut_short_says_so():
     assert "Cut short at 3 nodes" in cut and "0.97" not in cut and "open_left" in cut
 
 
+@pytest.mark.slow
 def test_a_tangled_policy_is_cut_to_a_page():
     source = ddn.draw_policy(ddn.load("pump"), ddn.solve(ddn.load("pump"), "informed")).source
     assert "Cut short" in source and 5 < source.count("dir=none") <= 25

@@ -78,6 +78,7 @@ def test_a_section_that_does_not_apply_is_left_out_with_the_reason():
     assert "no decision is left" in Page(ended.html).text
 
 
+@pytest.mark.slow
 def test_the_command_repeats_and_refuses_mistakes_before_writing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

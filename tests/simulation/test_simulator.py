@@ -43,6 +43,7 @@ def test_so_it_is_with_components_and_counts(name, size):
     assert run.by_utility["rent.due"][0] == pytest.approx(-3 * sum(network.compile().discount ** t for t in range(6)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_a_policy_on_the_beliefs_earns_the_optimum(seed):
     spec = oracles.random_spec(seed, most_states=2)

@@ -151,6 +151,7 @@ def test_a_technician_is_led_to_the_fix(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_short_file_gives_a_strategy_for_win95pts_that_costs_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(printer, "DRAWS", 100_000)

@@ -40,6 +40,7 @@ def assert_follows(forecast, joint, rule, grades):
             assert is_close(period.figures[name], visits @ amounts), (period, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [None, "qmdp"])
 def test_under_a_crew_it_follows_the_work_list(tmp_path, policy):
     network = valve(tmp_path)

@@ -208,6 +208,7 @@ def test_the_command_lists_jobs_about_a_cut_off_line(tmp_path, monkeypatch):
     assert command("worklist valve.yaml fleet.csv").count("nothing") == 3
 
 
+@pytest.mark.slow
 def test_a_unit_of_many_parts_gets_as_many_of_its_jobs_as_fit():
     plant = ddn.load("plant")
     logs = [ddn.Log.from_rows(plant, [{}, {f"pump{k}.signal": "stopped" for k in range(1, 6)}])]
