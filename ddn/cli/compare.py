@@ -25,6 +25,7 @@ from ddn.formats.outputs import RULES
 
 if TYPE_CHECKING:
     from ddn.analysis.savings.comparison import Comparison
+    from ddn.model.factored import Model
 
 
 @click.command(short_help="Say what the planner saves against the usual rules.")
@@ -89,7 +90,7 @@ def compare(
     say()
     _print_scores(result)
     say()
-    _print_notes(result)
+    _print_notes(result, network.compile())
     note_absent(history)
 
 
@@ -134,7 +135,7 @@ def _print_scores(result: Comparison) -> None:
         print_table(["return from", *columns["policy"]], rows, right=range(1, len(scores) + 1))
 
 
-def _print_notes(result: Comparison) -> None:
+def _print_notes(result: Comparison, model: Model) -> None:
     width = max(map(len, [*result.scores, *result.left_out]))
     for score in (result.reference, *result.rivals):
         say(f"{score.name:{width}}  {score.description}")
@@ -142,5 +143,7 @@ def _print_notes(result: Comparison) -> None:
         say(f"{name:{width}}  left out: {reason}")
     say()
     say(result.basis())
+    if "available" in result.rate_columns() and model.long_run and model.long_run.counts_any_failure:
+        say("Available means that no part at all has failed; where one can stand by, state the model's `downtime`.")
     if result.failure:
         say(f"Failures are the times in an episode that {result.failure} sets in; --failure names another event.")

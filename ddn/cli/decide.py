@@ -74,6 +74,8 @@ def decide(
         used, amount = (agent.model.units.money(f"{each:.10g}") for each in (spent, cap.at_most))
         renewal = counted(cap.period - agent.step % cap.period, "step")
         say(f"Cap {cap.name}: {used} of {amount} is spent, and it renews in {renewal}.")
+    if agent.step and any(cap.period > 1 for cap in agent.model.caps):
+        say("A cap's periods count from the log's first step, so begin the log when a period does.")
     say()
     is_informed = bool(advice.awaits) and not advice.plan(1).action  # the plan begins with the awaited reading
     if advice.awaits:

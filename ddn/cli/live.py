@@ -113,6 +113,9 @@ def _answer(agent: ddn.LiveAgent) -> dict[str, Any]:
 
     answer = {"step": agent.step, "status": status_of(agent.belief), "belief": dict(agent.belief)}
     answer["belief_exact"] = agent.belief.exact
+    if agent.model.caps:
+        answer["spent"] = spent = agent.belief.spent
+        answer["left"] = {cap.name: cap.at_most - spent[cap.name] for cap in agent.model.caps}
     if agent.model.stages.count > 1:
         answer["stage"] = agent.belief.stage
     try:

@@ -23,3 +23,4 @@ class LongRun:
     downtime: Table | None  # the share of a step that is lost, laid out as a utility is
     counts: tuple[Count, ...]  # that stand for the rules of `downtime`
     cycle: float  # roughly how many steps the slowest variable takes to go through its values
+    counts_any_failure: bool = False  # no `downtime` is stated, so any one of several failures counts as that

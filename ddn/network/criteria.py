@@ -38,7 +38,9 @@ def with_criterion(model: Model, specification: Specification, scope: Scope) -> 
     with within("downtime", label="downtime"):
         downtime, counts = _downtime(specification.downtime, model, scope.of("utilities"))
     cycle = _cycle(model)
-    model = replace(model, long_run=LongRun(criterion, model.utilities, downtime, tuple(counts), cycle))
+    counts_any_failure = specification.downtime is None and len(model.failures) > 1
+    long_run = LongRun(criterion, model.utilities, downtime, tuple(counts), cycle, counts_any_failure)
+    model = replace(model, long_run=long_run)
     if criterion == DISCOUNTED:
         return model
     model = replace(model, discount=1 - 1 / (_CYCLES_AHEAD * cycle))

@@ -31,6 +31,7 @@ _VALUE_WORK_A_VARIABLE = 0.015
 _MOST_VALUE_WORK = 1.5
 _FEWEST_DECISIONS = 300  # with fewer, a value's error is as large as the value
 _FEWEST_SIMULATED = 3  # actions: the advised one, the defaults and the runner-up
+_LONGER = 7  # times the steps, where a short run tells little; the wait grows as much
 _MOST_SIMULATED = 20  # more than a screen shows
 _SEARCH_WORK = 0.02  # for one decision, of a search that does not say
 
@@ -184,7 +185,11 @@ class _Simulator:
         model = self.planner.model
         policy = self.planner.settled()
         effort = effort_for(model, [policy], self._work, self.belief, len(actions))
-        return earned_after(model, policy, effort, self.belief, actions, seed=len(actions))
+        estimates = earned_after(model, policy, effort, self.belief, actions, seed=len(actions))
+        if not estimates[0].is_cut_short:
+            return estimates
+        longer = effort._replace(steps=_LONGER * effort.steps)  # the planner's values are too far off to close a run
+        return earned_after(model, policy, longer, self.belief, actions, seed=len(actions))
 
     @property
     def _work(self) -> float:

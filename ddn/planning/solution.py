@@ -82,7 +82,7 @@ class Solution(Records):
             optimum = "The optimum within the limits" if self.limits else "The optimum"
             yield f"{optimum} at the start is {lower if lower == upper else f'between {lower} and {upper}'}."
         if self.estimate is not None:
-            earned = f"{self._money(self.estimate)} ± {self.standard_error:.3g}"
+            earned = f"{self._money(self.estimate)} ± {significant(self.standard_error or 0.0, 3)}"
             yield f"From the start the policy earns {earned} (a simulated estimate and its standard error)."
         if math.isfinite(self.upper) and not math.isfinite(self.lower):
             yield f"No policy can earn more than {upper}."

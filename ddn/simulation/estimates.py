@@ -49,6 +49,12 @@ class Estimate:
         low, high = self.interval
         return max(self.mean - low, high - self.mean) / _NORMAL_QUANTILE
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the steps that were not simulated leave even the size of the mean in doubt."""
+        noise = standard_error(self.samples) + standard_error(self._drifts)
+        return abs(float(self._drifts.mean())) > abs(self.mean) / 2 + 2 * noise
+
     def __sub__(self, other: "Estimate") -> "Estimate":
         """Paired episodes often run alike, so the error allows for one more in which they part ways."""
         differences = self.samples - other.samples

@@ -64,7 +64,8 @@ class Rates:
             verb, sign = ("costs", 1) if self.cost_a_step >= 0 else ("earns", -1)
             parts.append(f"{verb} {units.money(self.cost_in_words(sign * units.period_steps))} a {units.period}")
         if self.availability is not None:
-            parts.append(f"is available {self.availability_in_words()} of the time")
+            state = "has no part failed" if model.long_run and model.long_run.counts_any_failure else "is available"
+            parts.append(f"{state} {self.availability_in_words()} of the time")
         steps = self.simulated_steps
         basis = "exact" if steps is None else f"simulated over {units.duration(steps)}, with standard errors"
         doubt = "" if self.settled else " That may be too short for the figures to settle."

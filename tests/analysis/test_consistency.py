@@ -1,5 +1,7 @@
 """A cold room with a numeric sensor and a link that drops: answers that agree with each other, and hide nothing."""
 
+import json
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,6 +10,8 @@ from click.testing import CliRunner
 
 import ddn
 from ddn.cli import main
+from ddn.planning.advice import Advice, Alternative, first_decision_only
+from ddn.planning.planner import Planner
 
 ROOM = """
 discount: 0.98
@@ -122,3 +126,63 @@ def test_bits_are_about_the_faults_with_costs_as_without():
 def test_an_explanation_moves_the_likeliest_faults_first():
     explanation = ddn.explain(ddn.DynamicDecisionNetwork.from_document(LINK | {"troubleshooting": COSTS}))
     assert {each.variable for each in explanation.thresholds} == {"fibre", "laser"}
+
+
+STANDBY = """
+step_length: 1 month
+discount: 0.9
+components:
+  fan:
+    count: 2
+    decisions:
+      job: {options: [none, mend], default: none}
+    state:
+      health:
+        values: [ok, failed]
+        observed: true
+        initial: ok
+        next: [{if: {job: none, health: failed}, then: failed}, {then: [0.9, 0.1]}]
+    utilities:
+      work: [{if: {job: mend}, then: -30}]
+counts:
+  up: {of: fan, if: {health: ok}}
+utilities:
+  outage: [{if: {up: 0}, then: -500}]
+failures: {fan.health: failed}
+"""
+
+
+def test_availability_says_when_it_counts_a_standbys_failure(room):
+    line = "compare fans.yaml --policies planner,default --episodes 20"
+    for more, is_said in (("", True), ("downtime: [{if: {up: 0}, then: 1}]", False)):
+        Path("fans.yaml").write_text(STANDBY + more)
+        assert ("no part at all has failed" in CliRunner().invoke(main, line).stdout) == is_said
+
+
+def test_a_live_run_tells_what_is_left_under_a_cap(room):
+    Path("fans.yaml").write_text(STANDBY + "caps: {works: {of: fan.work, at_most: 50, period: 1 year}}")
+    step = {"fan1.job": "mend", "fan1.health": "ok", "fan2.health": "ok"}
+    printed = CliRunner().invoke(main, "run fans.yaml --live --json --horizon 1", input=json.dumps(step)).stdout
+    answer = json.loads(printed.splitlines()[-1])
+    assert (answer["spent"], answer["left"]) == ({"works": 30}, {"works": 20})
+
+
+def test_a_value_is_simulated_for_longer_where_the_planners_own_is_far_off():
+    """It earns 1 a step, and its planner says 0. The first, short runs leave an error as large as the value."""
+    network = ddn.DynamicDecisionNetwork(discount=0.99)
+    network.add_decision("job", ["run"], default="run")
+    network.add_state("x", ["a"], initial="a", next="a")
+    network.add_utility("output", 1)
+
+    class Modest(Planner):
+        method = "a guess (approximate)"
+
+        def rank_actions(self, belief):
+            advised = Alternative({"job": "run"}, 0.0)
+            return Advice([advised], self.method, False, partial(first_decision_only, advised), self.model)
+
+        def choice_work(self, beliefs):
+            return 0.008 + 0.001 * beliefs
+
+    advice = ddn.Agent(network, Modest(network.compile())).decide()
+    assert advice.value == pytest.approx(100) and advice.standard_error < 15

@@ -21,7 +21,8 @@ class Suspects:
         meant = set(faults_meant(start, None))
         for wear in wear_in(model) if with_wear and model.failures and not model.static else ():
             worn = [value for stage in wear.stages[:1] for value in wear.values(stage)]
-            meant |= {(state.name, (value,)) for state in wear.states for value in worn}
+            graded = [state for state in wear.states if not (state.observed and state.values[0].isdigit())]  # no clock
+            meant |= {(state.name, (value,)) for state in graded for value in worn}
         self._names = tuple(dict.fromkeys(name for name in start if any((name, (v,)) in meant for v in start[name])))
         self._labels = [(name, (value,)) for name in self._names for value in start[name]]
         self._is_fault = np.array([label in meant for label in self._labels], bool)
