@@ -49,7 +49,7 @@ COMMANDS = [
     (10, "solve random-{}.yaml --risk x=0:0.2 --horizon 5"),
     (10, "card random-{}.yaml"),
     (100, "forecast pump pump-{}-20.csv --crew 20 --steps 52"),
-    (50, "backtest pump pump-{}-50.csv --from 40"),
+    (50, "backtest pump pump-{}-50.csv --from 40 --failure vibration=severe"),
     (25, "plan maze-{}.yaml --goal cell=r0c0"),
     (1000, "bandit 0.3 0.5 0.6 --pulls {}"),
     (3, "draw chain-{}.yaml -o chain.svg"),
