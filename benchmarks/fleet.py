@@ -5,7 +5,7 @@ optimum of a few units, and against a worst-first rule on a thousand.
 
 The valves have four grades and nothing hidden, so both of their values are exact; they are averaged over all starts. A
 pump's return is discounted, over 90 weeks, with the standard error of three sets of 20 runs. Its rule has the best of
-12 sets of thresholds for each limit.
+12 sets of thresholds, in either of two orders, for each limit.
 """
 
 import itertools
@@ -105,7 +105,8 @@ def earned(pump, logs, policy, limits, seed):
     return weights @ [each.figures["net"].mean for each in forecast.periods] / len(logs)
 
 
-def thresholds(pump, replace, repair, inspect):
+def thresholds(pump, replace, repair, inspect, repairs_first):
+    """Earlier rules get the crew and the money first."""
     worn = ["worn", "failed"]
     rules = [
         {
@@ -116,14 +117,18 @@ def thresholds(pump, replace, repair, inspect):
         {"if": {"seal": {"is": "leaking", "chance": "0.9.."}}, "then": {"maintain": "repair", "inspect": "no"}},
         {"if": {"bearing": {"is": worn, "chance": f"{inspect}.."}}, "then": {"inspect": "yes"}},
     ]
+    if repairs_first:  # a repair does nothing for a failed bearing
+        repairs = {"if": {"bearing": {"is": "worn", "chance": f"{repair}.."}}, "then": rules[1]["then"]}
+        rules = [repairs, rules[0], rules[2], rules[3]]
     return ddn.load_rules(pump, rules)
 
 
 def print_large():
-    print_header("1,000 pumps", "work list", "with no prices", "tuned rule, worst first")
+    print_header("1,000 pumps", "work list", "with no prices", "tuned rule")
     pump = ddn.load("pump")
     logs = [each.history for each in ddn.simulate(pump, "qmdp", steps=20, episodes=1000, keep=1000).episodes]
-    rules = [thresholds(pump, *each) for each in itertools.product((0.4, 0.7), (0.3, 0.5, 0.7), (0.08, 0.2))]
+    settings = itertools.product((0.4, 0.7), (0.3, 0.5, 0.7), (0.08, 0.2), (False, True))
+    rules = [thresholds(pump, *each) for each in settings]
     for limits in LARGE:
         fifth = {name: amount / 5 for name, amount in limits.items()}
         tuned = max(rules, key=lambda rule: earned(pump, logs[:200], rule, fifth, 9))
