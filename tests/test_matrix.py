@@ -42,7 +42,8 @@ ALIKE = ("belt.json", "belt.yaml.gz", "belt.bif", "contract.pomdpx")  # a quick 
 CASES = [pytest.param(name, None, marks=pytest.mark.slow) for name in ddn.bundled_networks() if name != "car"]
 CASES += [pytest.param(name, None, marks=pytest.mark.slow) for name in ALIKE]
 CASES += [(name, None) for name in (*OWN, *WRITTEN_BY) if name not in ALIKE]
-CASES += [*(("contract.yaml", finish) for finish in FINISHED_LOGS), ("motors.yaml", TABLES)]
+CASES += [pytest.param("contract.yaml", finish, marks=pytest.mark.slow) for finish in FINISHED_LOGS]
+CASES += [("motors.yaml", TABLES)]
 
 # MODEL follows the first word. `solve` comes before the commands that follow its policy.
 COMMANDS = {

@@ -132,6 +132,7 @@ def test_jobs_that_take_time_or_need_a_crew_are_found():
     assert rule in best_rule(model, Budget(0.1)).rules
 
 
+@pytest.mark.slow
 def test_one_visit_inspects_and_repairs():
     visits = network("""
         discount: 0.7

@@ -174,6 +174,7 @@ def test_prompts_take_first_letters_ask_again_and_can_be_declined():
     assert log.read(0) == {"load": "low", "vibration": "severe", "oil_sample": "metal"}
 
 
+@pytest.mark.slow
 def test_many_variables_are_typed_on_one_line():
     log = typed("wind_farm", ["turbine7.job=i", "weather=calm *.vibration=n turbine7.vibration=h", "y"])
     assert log.action(0)["turbine7.job"] == "inspect"

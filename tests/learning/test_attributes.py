@@ -57,6 +57,7 @@ def fitted(fit):
     return {row["table"]: row["fitted"] for row in fit.records()}
 
 
+@pytest.mark.slow
 def test_effects_on_a_life_are_those_of_the_greatest_likelihood(fleet, tmp_path):
     network = lives_model()
     fit = ddn.learn(network, logs_of(network, fleet), prior=0)
@@ -85,6 +86,7 @@ def test_the_prior_does_not_grow_with_the_number_of_kinds(fleet):
     assert fitted(ddn.learn(network, logs)) == pytest.approx(fitted(ddn.learn(network, logs, prior=0)), rel=0.01)
 
 
+@pytest.mark.slow
 def test_held_out_units_may_be_of_new_kinds(fleet):
     network = lives_model()
     heavy = fleet.load == 2

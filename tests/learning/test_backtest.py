@@ -98,6 +98,7 @@ def test_forecasts_equal_a_forward_pass(load, ahead, text, name, value, batch):
             assert replay.risk[replay.at_risk] == pytest.approx(risks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [MODEL, ENDS, MODEL.replace("initial: tight", "initial: [1 - wear, wear]")])
 def test_units_of_several_kinds_get_the_forecasts_that_each_would_alone(load, text):
     network = load(text.replace("parameters:", "attributes:"))

@@ -224,6 +224,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["own sd", "parameters", *slow(["shared sd", "covariance"])])
 def test_gaussian_sensors_reach_the_likelihoods_peak(form):
     def network_at(*numbers):

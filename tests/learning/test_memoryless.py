@@ -60,6 +60,7 @@ def test_gaps_and_numbers_give_what_carrying_every_variable_gives(monkeypatch):
     pd.testing.assert_frame_equal(summed.to_frame(), carried.to_frame(), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_drawn_counts_average_to_the_expected_ones():
     network, random = gates(3, seed=1), np.random.default_rng(0)
     logs = [with_gaps(log, random) for log in simulated(network, 3, 4, "default")]
@@ -70,6 +71,7 @@ def test_drawn_counts_average_to_the_expected_ones():
     assert np.abs(errors / np.sqrt((drawn.var(axis=0) + 0.02) / 200)).max() < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [20, *slow([200])])
 def test_many_gates_are_learned(count):
     middle = f"g{count // 2}"

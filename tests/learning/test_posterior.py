@@ -33,6 +33,7 @@ def test_with_nothing_hidden_the_draws_are_dirichlet():
     assert [posterior.records(0.8)[0][end] for end in ("low", "high")] == pytest.approx(exact.ppf([0.1, 0.9]), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["numbers", "parameter", "noisy"])
 def test_hidden_wear_has_the_posterior_that_quadrature_gives(form):
     def network_at(wear):
@@ -81,6 +82,7 @@ def test_ninety_percent_intervals_cover_the_truth_that_often():
     assert 0.83 < np.mean(covered) < 0.96
 
 
+@pytest.mark.slow
 def test_checks_pass_when_decisions_answer_readings_and_fail_for_a_wrong_model():
     class Reacts:
         uses_beliefs = False
@@ -135,6 +137,7 @@ def test_arviz_reads_the_draws():
     assert "R-hat" in ddn.draw_traces(posterior).axes.get_title("left")
 
 
+@pytest.mark.slow
 def test_the_commands_write_only_what_they_should(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     network, logs, hazard = lamp()

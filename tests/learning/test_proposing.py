@@ -49,6 +49,7 @@ def run(*words):
     return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_it_finds_the_stages_though_most_units_have_not_failed():
     log = fleet(300, rows=16)
     assert (log.status == "down").sum() < 150
@@ -171,6 +172,7 @@ def test_rows_in_any_order_give_one_model_and_one_wear_index():
     assert index.added_to(mixed).wear.tolist() == pytest.approx(index.added_to(log).wear[mixed.index].tolist())
 
 
+@pytest.mark.slow
 def test_three_ways_to_show_failure_agree():
     log = fleet(30, rows=500)
     shown = ddn.propose(log, 3, failure="Status = DOWN")

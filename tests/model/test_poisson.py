@@ -209,6 +209,7 @@ def test_a_surprising_count_keeps_its_digits():
     assert surprise.probability == pytest.approx(2 * tail)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "counts"), [(1e-4, [3, 8, 4]), (2, [0] * 20), (1e-3, [0] * 2000 + [1]), (2, [1_000_000] * 5)]
 )

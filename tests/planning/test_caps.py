@@ -175,6 +175,7 @@ def test_advice_within_limits_knows_what_has_been_spent():
         after_a_renewal(tight).decide()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *slow([1])])
 def test_pricing_comes_near_the_optimum(seed):
     fans = Fans(seed, n=3, share=2)

@@ -74,6 +74,7 @@ def test_the_search_plays_the_very_episodes_that_the_rules_do(name, settings, tm
         assert returns == pytest.approx(run.returns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gearbox", MATRIX / "gauges.yaml"])
 def test_with_numeric_sensors_it_plays_episodes_with_the_same_mean(name):
     model = ddn.load(name, {"discount": 0.85}).compile()

@@ -123,6 +123,7 @@ def test_the_last_decision_is_valued_as_by_brute_force(seed):
             assert each.value == pytest.approx(exact[tuple(each.action.items())], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_hidden_wear_and_final_utilities_are_planned_for():
     final = {"resale": {"given": ["broken"], "table": [0, -30, -80, -100]}}
     network = pumps(3, OUTAGE | SET_UP, horizon=4, final_utilities=final)
@@ -235,6 +236,7 @@ def test_one_inspection_is_made_for_what_it_shows_of_a_shared_cause(padding):
     assert sorted(advised.values()) == sorted(exact.values()) == ["inspect", "none", "none"]
 
 
+@pytest.mark.slow
 def test_alternatives_on_a_large_farm_are_valued_as_if_each_were_judged_alone():
     farm = ddn.load("wind_farm", {"turbines": 80})
     planner, belief = planned(farm, 0.01), ddn.Filter(farm).start()

@@ -39,6 +39,7 @@ def wearing(random):
     return network
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_truth_with_rare_losses_and_few_episodes():
     held = []
     for seed in range(40):
@@ -125,6 +126,7 @@ def test_the_units_that_are_not_simulated_are_called_forecasts(crew, monkeypatch
     assert printed.count("(forecast)") == 2 and "the last 2 units are only the planner's forecasts" in printed
 
 
+@pytest.mark.slow
 def test_decide_gives_simulated_values_with_their_errors(crew, monkeypatch):
     monkeypatch.setattr(planners, "_MOST_VALUE_WORK", 0.4)
     answer = json.loads(CliRunner().invoke(main, ["decide", *crew, "--unit", "twelve", "--json"]).output)

@@ -141,6 +141,7 @@ def test_steps_that_differ_only_in_rewards_share_points_but_not_values():
     assert bounds_by_round(space, 8)[-1] == pytest.approx(best(pomdp.start, 0), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_bounds_on_slow_hidden_wear_meet():
     space = BeliefSpace(ddn.load("crack").to_pomdp())
     solver, roots = PointBasedSolver(space, Budget(2.5)), space.start()[0]

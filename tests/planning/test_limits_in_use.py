@@ -139,6 +139,7 @@ def test_a_risk_may_be_that_of_an_ending():
     assert (list(run.by_utility.values())[-1] < 0).mean() == pytest.approx(0.3, abs=0.015)
 
 
+@pytest.mark.slow
 def test_with_a_discount_of_one_an_ending_stands_for_the_horizon():
     """Each step until the belt is worn costs 10. A change puts that off for one more, and costs 2."""
     utilities = {"output": -10, "work": [{"if": {"job": "change"}, "then": -2}]}
@@ -220,6 +221,7 @@ def test_the_commands_agree(command):
     }
 
 
+@pytest.mark.slow
 def test_the_report_has_the_lots_the_cost_and_the_curve():
     page = ddn.report(belt(WORN), episodes=50)
     assert page.findings.within_limits.value == pytest.approx(ddn.solve(belt(WORN)).lower)

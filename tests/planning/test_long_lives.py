@@ -58,6 +58,7 @@ def assert_renews_near(age, network, planner):
         assert set(agent.decide().action.values()) == {option}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stages", "life", "discount"), [LIVES[0], LIVES[3], *slow(LIVES[1:3])])
 def test_many_parts_are_renewed_at_the_best_age(stages, life, discount):
     network, values = aging(4, stages, life, discount), age_replacement(stages, life, discount)

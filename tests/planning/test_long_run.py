@@ -94,6 +94,7 @@ def test_a_step_in_stages_has_the_same_average():
     assert solution.lower == pytest.approx(-renewal_rates()[0].min())
 
 
+@pytest.mark.slow
 def test_simulated_rates_are_within_their_errors():
     costs, availabilities = renewal_rates()
     seen = {"alarm": {"values": ["off", "on"], "reading": [{"if": {"part": "failed"}, "then": "on"}, {"then": "off"}]}}

@@ -63,6 +63,7 @@ def test_a_catastrophe_too_rare_to_be_drawn_is_worth_a_repair(monkeypatch):
 SMALL = [Plant(3, strain="neighbour"), *slow([Plant(2, shelf=1, crew=1), Plant(3, outage=1000)])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plant", SMALL, ids=str)
 def test_fitted_values_earn_about_what_the_flat_solver_does(plant):
     network = plant.network()
@@ -71,6 +72,7 @@ def test_fitted_values_earn_about_what_the_flat_solver_does(plant):
     assert gain.mean > 0.02 * flat.mean - 2 * gain.standard_error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fitted_values", "projection"])
 def test_a_saved_policy_acts_as_it_did_and_keeps_to_the_crew(tmp_path, monkeypatch, method):
     monkeypatch.setattr("ddn.planning.projection.planner.DEFAULT_WORK", (0.002, 0.002))

@@ -95,6 +95,7 @@ def test_tiger_has_its_textbook_bounds():
     assert solution.upper - solution.lower < 1e-3
 
 
+@pytest.mark.slow
 def test_the_pump_lies_in_its_published_bracket():
     lower, upper = bounds_after(ddn.load("pump"), 1.5)[-1]
     assert 966 < lower < 983.71

@@ -137,6 +137,7 @@ def test_commands_take_a_file_of_rules(arguments, words, practice):
     assert words in CliRunner().invoke(main, arguments.format(practice).split()).output
 
 
+@pytest.mark.slow
 def test_a_report_sets_the_advice_against_the_practice():
     motors = ddn.load(Path(__file__).parents[1] / "matrix/motors.yaml", {"horizon": 8})
     page = ddn.report(motors, policy=ddn.load_rules(motors, [{"if": {"step": 0}, "then": "replace"}]), episodes=100)

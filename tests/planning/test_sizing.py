@@ -56,6 +56,7 @@ def test_a_family_is_passed_over_before_any_work_if_it_cannot_take_the_model(net
     assert family_of(network.compile()) is family
 
 
+@pytest.mark.slow
 def test_a_component_that_proves_too_big_as_it_is_built_is_left_to_the_next_family():
     network = ddn.DynamicDecisionNetwork(discount=0.9)
     values = [f"v{k}" for k in range(500)]

@@ -43,6 +43,7 @@ def pump_report():
     return ddn.report(pump, log, policy=ddn.HorizonPlanner(pump, 4), episodes=100)
 
 
+@pytest.mark.slow
 def test_the_advice_comes_first_with_the_published_figures(pump_report):
     page = Page(pump_report.html)
     page.check_is_self_contained()

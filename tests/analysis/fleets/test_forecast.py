@@ -97,6 +97,7 @@ def test_with_hidden_states_and_endings_it_earns_the_optimum(seed, policy):
     assert is_close(ddn.forecast_fleet(network, logs, policy, episodes=400).total.figures["net"], expected)
 
 
+@pytest.mark.slow
 def test_both_limits_hold_in_every_step_unless_jobs_cannot_wait(tmp_path):
     network = valve(tmp_path)
     forecast = ddn.forecast_fleet(network, logs_of(network, [0, 1, 2, 3] * 3), crew=3, cap=180, episodes=50)

@@ -17,6 +17,7 @@ from tests.analysis.test_fleet import command, fleet
 CANNOT_WAIT = {"forbidden": [{"grade": "failed", "job": "none"}]}
 
 
+@pytest.mark.slow
 def test_following_the_list_is_close_to_the_joint_optimum(tmp_path):
     joint = Joint(3, crew=1)
     earned = joint.values(work_list_rule(valve(tmp_path), crew=1))
