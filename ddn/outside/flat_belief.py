@@ -1,5 +1,7 @@
-"""One episode's exact belief over the flat states of a small model. A step is two products, where the general filter
-spends several times as long on its checks and calls."""
+"""One episode's exact belief over the flat states of a small model, by the forward algorithm (Rabiner 1989).
+
+A step is two products, where the general filter spends several times as long on its checks and calls.
+"""
 
 import numpy as np
 

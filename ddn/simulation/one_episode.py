@@ -1,4 +1,4 @@
-"""The sampler for one episode at a time. Calls are then all of the cost, so a step is one call of a kernel."""
+"""Ancestral sampling of one episode at a time. Calls are then all of the cost, so a step is one call of a kernel."""
 
 import math
 from collections.abc import Mapping
